@@ -1,0 +1,87 @@
+"""Options and fixtures for all integration tests."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from harness import STORES, Oxbridge
+
+SOAK_TIMEOUT_S = 3600
+LOG_TAIL_LINES = 40
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store",
+        action="append",
+        choices=sorted(STORES),
+        help="a store to run over; may be repeated (default: embedded)",
+    )
+    parser.addoption("--seed", type=int, default=1, help="seed of the random tests (default: 1)")
+    parser.addoption("--soak", action="store_true", help="run the long versions of the tests")
+
+
+def pytest_report_header(config):
+    return f"seed: {config.getoption('seed')}, soak: {config.getoption('soak')}"
+
+
+def pytest_generate_tests(metafunc):
+    if "store" in metafunc.fixturenames:
+        kinds = metafunc.config.getoption("store") or ["embedded"]
+        metafunc.parametrize("store", kinds, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("soak"):
+        for item in items:
+            item.add_marker(pytest.mark.timeout(SOAK_TIMEOUT_S))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    directory = (getattr(item, "funcargs", None) or {}).get("tmp_path")
+    if report.failed and directory:
+        for log in sorted(directory.glob("*.log")):
+            tail = log.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]
+            report.sections.append((f"end of {log}", "\n".join(tail)))
+    return report
+
+
+@pytest.fixture(scope="session")
+def seed(request) -> int:
+    return request.config.getoption("seed")
+
+
+@pytest.fixture(scope="session")
+def soak(request) -> bool:
+    return request.config.getoption("soak")
+
+
+@pytest.fixture
+def store(request, tmp_path):
+    """An empty store; the test runs once for each --store."""
+    with contextlib.closing(STORES[request.param](tmp_path / "store")) as store:
+        yield store
+
+
+@pytest.fixture
+def serve_on(tmp_path):
+    """`serve_on(store, "zk", zk_tick_ms=100)` starts an Oxbridge, which must stop cleanly later."""
+    numbers = itertools.count(1)
+    with contextlib.ExitStack() as servers:
+
+        def start(store, *protocols, **flags) -> Oxbridge:
+            log = tmp_path / f"oxbridge-{next(numbers)}.log"
+            server = Oxbridge(store, log, protocols, **flags)
+            servers.callback(server.close)
+            return server.start()
+
+        yield start
+
+
+@pytest.fixture
+def serve(store, serve_on):
+    """`serve("zk", "etcd", checkpoint_bytes=4096)` is serve_on over this test's `store`."""
+    return lambda *protocols, **flags: serve_on(store, *protocols, **flags)
