@@ -1,0 +1,64 @@
+project('oxbridge', 'c',
+  version: '0.1.0',
+  meson_version: '>= 0.61',
+  default_options: [
+    'c_std=c11',
+    'warning_level=3',
+    'werror=true',
+    'buildtype=release',
+    'debug=true',
+    'optimization=2',
+    'b_ndebug=false',
+  ])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DOXBRIDGE_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments('-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+                             '-Wformat=2', '-Wno-format-nonliteral', '-Wno-format-truncation'),
+  language: 'c')
+
+libraries = [
+  cc.find_library('http_parser'),
+  cc.find_library('leveldb'),
+  cc.find_library('m'),
+  cc.find_library('unistring'),
+  dependency('jansson'),
+  dependency('libcrypt'),
+  dependency('libnghttp2'),
+  dependency('libprotobuf-c'),
+  dependency('libsasl2'),
+  dependency('libuv'),
+  dependency('libxxhash'),
+  dependency('openssl'),
+  dependency('threads'),
+  dependency('zlib'),
+]
+
+# Each folder adds its files to `sources`.
+sources = []
+subdir('protocols')
+subdir('src/base')
+subdir('src/net')
+subdir('src/store')
+subdir('src/keyspace')
+subdir('src/zk')
+subdir('src/etcd')
+
+includes = include_directories('src', '.')
+oxbridge_dep = declare_dependency(
+  link_with: static_library('oxbridge', sources, codec_headers,
+                            include_directories: includes, dependencies: libraries),
+  sources: codec_headers,
+  include_directories: includes,
+  dependencies: libraries)
+
+subdir('tools')
+
+# Declared here so that they land at the top of the build folder.
+foreach name, program_sources : programs
+  executable(name, program_sources, dependencies: oxbridge_dep, install: true)
+endforeach
+
+subdir('tests')

@@ -1,0 +1,97 @@
+#include "base/protobuf.h"
+
+enum {
+    TAG_WIRE_TYPE_BITS = 3,
+    VARINT_BYTES_MAX = 10
+};
+
+static bool read_varint(struct slice *in, uint64_t *value)
+{
+    *value = 0;
+    for (size_t i = 0; i < MIN(in->len, VARINT_BYTES_MAX); i++) {
+        *value |= (uint64_t)(in->data[i] & 0x7f) << (7 * i);
+        if (in->data[i] < 0x80) {
+            *in = slice_skip(*in, i + 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Steps over one field. `payload` is empty unless the field has a length. */
+static bool read_field(struct slice *in, unsigned *number, struct slice *payload)
+{
+    uint64_t tag;
+    uint64_t len;
+    if (!read_varint(in, &tag))
+        return false;
+    *number = (uint32_t)(tag >> TAG_WIRE_TYPE_BITS);
+    *payload = (struct slice){0};
+    switch (tag & ((1 << TAG_WIRE_TYPE_BITS) - 1)) {
+    case PROTOBUF_C_WIRE_TYPE_VARINT:
+        return read_varint(in, &len);
+    case PROTOBUF_C_WIRE_TYPE_64BIT:
+        len = sizeof(uint64_t);
+        break;
+    case PROTOBUF_C_WIRE_TYPE_32BIT:
+        len = sizeof(uint32_t);
+        break;
+    case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED:
+        if (!read_varint(in, &len))
+            return false;
+        *payload = slice_of(in->data, len);
+        break;
+    default:
+        return false;
+    }
+    if (len > in->len)
+        return false;
+    *in = slice_skip(*in, len);
+    return true;
+}
+
+static bool nests_within(const ProtobufCMessageDescriptor *type, struct slice in, size_t depth)
+{
+    /* A level costs at least a tag and a length, so a short message needs no look. */
+    if (in.len / 2 < depth)
+        return true;
+    if (depth == 0)
+        return false;
+    while (in.len) {
+        unsigned number;
+        struct slice payload;
+        if (!read_field(&in, &number, &payload))
+            return false;
+        const ProtobufCFieldDescriptor *field =
+            protobuf_c_message_descriptor_get_field(type, number);
+        if (field && field->type == PROTOBUF_C_TYPE_MESSAGE &&
+            !nests_within(field->descriptor, payload, depth - 1))
+            return false;
+    }
+    return true;
+}
+
+static void *allocate(void *arena, size_t size)
+{
+    return arena_alloc(arena, size);
+}
+
+static void keep(void *arena, void *memory)
+{
+    (void)arena;
+    (void)memory;
+}
+
+void *protobuf_decode(const ProtobufCMessageDescriptor *type, struct slice bytes,
+                      struct arena *arena)
+{
+    if (!nests_within(type, bytes, PROTOBUF_DEPTH_MAX))
+        return NULL;
+    ProtobufCAllocator allocator = {.alloc = allocate, .free = keep, .allocator_data = arena};
+    return protobuf_c_message_unpack(type, &allocator, bytes.len, bytes.data);
+}
+
+void protobuf_encode(struct buf *out, const ProtobufCMessage *message)
+{
+    protobuf_c_message_pack(message, buf_extend(out, protobuf_c_message_get_packed_size(message)));
+}

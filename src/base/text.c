@@ -1,0 +1,56 @@
+#include "base/text.h"
+
+#include <unistr.h>
+
+static const char hex_digits[16] = {'0', '1', '2', '3', '4', '5', '6', '7',
+                                    '8', '9', 'a', 'b', 'c', 'd', 'e', 'f'};
+
+int32_t text_next_code_point(struct slice *text)
+{
+    ucs4_t code_point;
+    int len = u8_mbtoucr(&code_point, text->data, text->len);
+    *text = slice_skip(*text, len > 0 ? (size_t)len : 1);
+    return len > 0 ? (int32_t)code_point : -1;
+}
+
+bool text_is_utf8(struct slice text)
+{
+    return text.len == 0 || u8_check(text.data, text.len) == NULL;
+}
+
+bool text_to_u64(struct slice text, uint64_t *value)
+{
+    *value = 0;
+    for (size_t i = 0; i < text.len; i++) {
+        unsigned digit = (unsigned)text.data[i] - '0';
+        if (digit > 9 || *value > (UINT64_MAX - digit) / 10)
+            return false;
+        *value = *value * 10 + digit;
+    }
+    return text.len > 0;
+}
+
+void text_to_hex(struct buf *out, struct slice bytes)
+{
+    uint8_t *hex = buf_extend(out, 2 * bytes.len);
+    for (size_t i = 0; i < bytes.len; i++) {
+        hex[2 * i] = (uint8_t)hex_digits[bytes.data[i] >> 4];
+        hex[2 * i + 1] = (uint8_t)hex_digits[bytes.data[i] & 0xf];
+    }
+}
+
+bool text_from_hex(struct buf *out, struct slice hex)
+{
+    if (hex.len % 2)
+        return false;
+    uint8_t *bytes = buf_reserve(out, hex.len / 2);
+    for (size_t i = 0; i < hex.len / 2; i++) {
+        const char *high = memchr(hex_digits, hex.data[2 * i], sizeof hex_digits);
+        const char *low = memchr(hex_digits, hex.data[2 * i + 1], sizeof hex_digits);
+        if (!high || !low)
+            return false;
+        bytes[i] = (uint8_t)((high - hex_digits) << 4 | (low - hex_digits));
+    }
+    out->len += hex.len / 2;
+    return true;
+}

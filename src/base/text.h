@@ -1,0 +1,15 @@
+/* Small readings of bytes as text. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Takes one code point off the front of `text`, which is not empty. -1 if it is not UTF-8. */
+int32_t text_next_code_point(struct slice *text);
+bool text_is_utf8(struct slice text);
+
+/* Decimal digits and nothing else; false also on overflow. */
+bool text_to_u64(struct slice text, uint64_t *value);
+
+/* Lower case. text_from_hex takes only that, and appends nothing if it fails. */
+void text_to_hex(struct buf *out, struct slice bytes);
+bool text_from_hex(struct buf *out, struct slice hex);

@@ -1,0 +1,30 @@
+/* One thread's event loop: libuv, driving a scheduler from the real clocks. */
+#pragma once
+
+#include <uv.h>
+
+#include "base/error.h"
+#include "base/scheduler.h"
+
+enum {
+    LOOP_READ_BYTES = 64 * KIB
+};
+
+struct loop {
+    uv_loop_t uv;
+    struct scheduler scheduler;
+    uv_prepare_t before_poll;
+    uv_timer_t alarm;
+    bool stopping;
+    uint8_t read_space[LOOP_READ_BYTES]; /* lent to one socket read at a time */
+};
+
+enum status loop_init(struct loop *loop, struct error *err);
+
+/* Runs until loop_stop. May be called again afterwards. */
+void loop_run(struct loop *loop);
+/* Loop thread only. */
+void loop_stop(struct loop *loop);
+
+/* Everything on the loop must have been closed; this runs the close callbacks still due. */
+void loop_fini(struct loop *loop);

@@ -1,0 +1,3 @@
+sources += files(
+  'loop.c',
+)
