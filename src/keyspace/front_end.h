@@ -1,0 +1,38 @@
+/* What a protocol gives `oxbridge serve`: its settings, its model and its listeners.
+ *
+ *   main thread:      wanted, configure
+ *   keyspace thread:  open, keyspace_new, serve, ... close, keyspace_stop, free */
+#pragma once
+
+#include "base/settings.h"
+#include "keyspace/keyspace.h"
+#include "net/loop.h"
+
+/* The first member of a protocol's own struct. */
+struct front_end {
+    const struct front_end_ops *ops;
+    struct model *model;
+    const char *client_address; /* how clients reach this proxy, in the protocol's own form */
+};
+
+struct front_end_ops {
+    const char *protocol;
+    const struct setting *settings;
+    size_t config_size; /* of the struct that `settings` describes */
+
+    /* Whether the settings given name a listener. */
+    bool (*wanted)(const struct settings *);
+    /* Reads the files that the settings name, and checks that they fit together. */
+    enum status (*configure)(struct settings *, struct error *);
+
+    /* Makes the model and binds the listeners; NULL on failure, after which the loop has nothing
+     * to do but close handles. Borrows `config` until `free`. */
+    struct front_end *(*open)(const void *config, struct loop *, uint64_t random, struct error *);
+    /* Called before the loop runs. The keyspace is not serving yet. */
+    void (*serve)(struct front_end *, struct keyspace *);
+    /* Stops listening and ends every connection. Proposals and barriers still outstanding finish
+     * in keyspace_stop, which follows at once. */
+    void (*close)(struct front_end *);
+    /* After the keyspace has been freed and the loop has run its last close callback. */
+    void (*free)(struct front_end *);
+};

@@ -1,0 +1,116 @@
+/* One ZooKeeper tree or etcd key space, made durable in a store: what a front end sees.
+ *
+ * A front end reads its model's applied state directly, while keyspace_serving says so, and changes
+ * it only by proposals. Everything runs on the scheduler's thread, and no callback runs inside the
+ * call that asked for it. */
+#pragma once
+
+#include "keyspace/model.h"
+#include "store/store.h"
+
+enum {
+    /* How long proposals and barriers wait for a store that does not answer. */
+    KEYSPACE_WAIT_MS = 7000,
+    KEYSPACE_RECORD_LAG_MS = 30000,
+    KEYSPACE_CHECKPOINT_BYTES = 16 * MIB,
+};
+
+struct keyspace;
+
+/* Strings are borrowed for the keyspace's life. */
+struct keyspace_config {
+    const char *name;          /* [a-z0-9_-]+ */
+    const char *prefix;        /* of its records, if it is new; otherwise the stored one holds */
+    uint64_t checkpoint_bytes; /* the least journal between checkpoints */
+    uint64_t record_lag_ms;    /* writers are slowed as the records near this far behind */
+    const char *client_address;
+    uint64_t random; /* fresh for each keyspace_new */
+    /* The keyspace cannot go on, as when its journal is corrupt. It still needs stopping. */
+    void (*failed)(void *context, const struct error *);
+    void *context;
+};
+
+/* In the caller's memory, which like the command's bytes must last until `done`. */
+struct proposal {
+    struct slice command;
+    /* A heartbeat: it passes writes that are being slowed, and is not ordered with them. */
+    bool urgent;
+    /* Runs once, in the order proposed. The statuses:
+     *   ST_OK       `result` is the model's, borrowed for the call. The effects have just been
+     *               applied, and no later ones yet. A command without effects was decided on state
+     *               that is durable, and was current at some time since it was proposed.
+     *   ST_UNKNOWN  it may yet take effect. So may later ones that fail with it, but only in order.
+     *   otherwise   it took no effect: ST_NO_SPACE, ST_UNAVAILABLE or ST_CLOSED. */
+    void (*done)(struct proposal *, enum status, struct slice result);
+
+    /* The keyspace's own. */
+    struct list link;
+    uint64_t id;
+    uint32_t txns_before_done;
+    size_t result_start;
+    size_t result_len;
+};
+
+struct barrier {
+    /* Also covers what native clients have written under shared prefixes, which costs more. */
+    bool consult_records;
+    /* ST_OK: the applied state holds every write acknowledged, by any proxy, before the barrier was
+     * asked for. Any other status: the store cannot be reached, or the keyspace is stopping. */
+    void (*done)(struct barrier *, enum status);
+
+    struct list link; /* the keyspace's own */
+};
+
+struct keyspace_observer {
+    /* keyspace_serving has changed. While it is false the model must not be read, and may be
+     * reloaded, skipping events: drop connections or streams, so that clients resume them. */
+    void (*serving_changed)(struct keyspace_observer *, bool serving);
+
+    struct list link; /* list_remove ends the observing */
+};
+
+/* A proxy that serves this keyspace. */
+struct keyspace_member {
+    uint64_t id; /* positive */
+    const char *client_address;
+    const char *peer_address; /* empty on an exclusive store */
+    bool sequencer;
+    bool self;
+};
+
+struct keyspace_stats {
+    bool sequencer;
+    uint64_t epoch;
+    uint64_t checkpoints;
+    uint64_t record_backlog; /* keys; an unfinished audit counts as one */
+    uint64_t record_lag_ms;
+    uint64_t record_repairs;
+};
+
+/* Starts loading. Borrows the store handle and the model. */
+struct keyspace *keyspace_new(const struct keyspace_config *config, struct scheduler *scheduler,
+                              struct store *store, struct model *model);
+/* Stops serving, finishes every proposal and barrier, gives the records a while to catch up, and
+ * calls `stopped`. Then close the store handle, and only after that free the keyspace. */
+void keyspace_stop(struct keyspace *ks, void (*stopped)(void *context), void *context);
+void keyspace_free(struct keyspace *ks);
+
+bool keyspace_serving(const struct keyspace *ks);
+void keyspace_observe(struct keyspace *ks, struct keyspace_observer *observer);
+
+/* The queue is bounded by its callers, who stop reading requests while too many are unanswered. */
+void keyspace_propose(struct keyspace *ks, struct proposal *proposal);
+
+/* False if the applied state is always current, so that linearizable reads need no barrier. */
+bool keyspace_needs_barrier(const struct keyspace *ks);
+void keyspace_barrier(struct keyspace *ks, struct barrier *barrier);
+
+/* Whether native clients may write any of these keys. */
+bool keyspace_shares(const struct keyspace *ks, struct key_range range);
+
+/* This proxy, and the others as last heard of, by rising id. Borrowed until the loop next runs. */
+const struct keyspace_member *keyspace_members(const struct keyspace *ks, size_t *count);
+
+/* Random and fixed when the keyspace was made: positive, and known once it serves. */
+uint64_t keyspace_id(const struct keyspace *ks);
+struct keyspace_stats keyspace_stats(const struct keyspace *ks);
