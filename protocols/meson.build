@@ -3,6 +3,7 @@
 codec_headers = []
 
 jute_schemas = [
+  'zookeeper',
 ]
 jute_codegen = [find_program('python3'), files('../scripts/jute_codegen.py')]
 foreach name : jute_schemas
