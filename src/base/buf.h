@@ -43,3 +43,17 @@ static inline struct slice buf_slice(const struct buf *b)
 {
     return slice_of(b->data, b->len);
 }
+
+/* `bytes` are not the buffer's own. */
+static inline void buf_set(struct buf *b, struct slice bytes)
+{
+    b->len = 0;
+    buf_append(b, bytes);
+}
+
+static inline void buf_swap(struct buf *a, struct buf *b)
+{
+    struct buf kept = *a;
+    *a = *b;
+    *b = kept;
+}

@@ -94,7 +94,8 @@ static inline void jute_write_long(struct buf *out, int64_t value)
 static inline void jute_write_buffer(struct buf *out, struct slice bytes)
 {
     jute_write_int(out, bytes.data ? (int32_t)bytes.len : -1);
-    buf_append(out, bytes);
+    if (bytes.data)
+        buf_append(out, bytes);
 }
 
 /* A buffer written in place: begin, append its bytes, then end with what begin returned. */
@@ -104,8 +105,14 @@ static inline size_t jute_begin_buffer(struct buf *out)
     return out->len;
 }
 
+/* Overwrites the int that ends at `end`, such as a count that was not known when it was written. */
+static inline void jute_patch_int(struct buf *out, size_t end, int32_t value)
+{
+    uint32_t encoded = htobe32((uint32_t)value);
+    memcpy(out->data + end - sizeof encoded, &encoded, sizeof encoded);
+}
+
 static inline void jute_end_buffer(struct buf *out, size_t start)
 {
-    uint32_t encoded = htobe32((uint32_t)(out->len - start));
-    memcpy(out->data + start - sizeof encoded, &encoded, sizeof encoded);
+    jute_patch_int(out, start, (int32_t)(out->len - start));
 }

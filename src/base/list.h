@@ -63,6 +63,8 @@ static inline void list_splice(struct list *head, struct list *from)
 }
 
 /* Declares `link`. The body may remove it, but no other link. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator */
 #define list_for_each(link, head)                                                                  \
     for (struct list *link = (head)->next, *link##_next = (link)->next; (link) != (head);          \
          (link) = link##_next, link##_next = (link)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -18,18 +18,16 @@ static bool read_varint(struct slice *in, uint64_t *value)
     return false;
 }
 
-/* Steps over one field. `payload` is empty unless the field has a length. */
-static bool read_field(struct slice *in, unsigned *number, struct slice *payload)
+bool protobuf_read_field(struct slice *in, struct protobuf_field *field)
 {
     uint64_t tag;
     uint64_t len;
     if (!read_varint(in, &tag))
         return false;
-    *number = (uint32_t)(tag >> TAG_WIRE_TYPE_BITS);
-    *payload = (struct slice){0};
+    *field = (struct protobuf_field){.number = (uint32_t)(tag >> TAG_WIRE_TYPE_BITS)};
     switch (tag & ((1 << TAG_WIRE_TYPE_BITS) - 1)) {
     case PROTOBUF_C_WIRE_TYPE_VARINT:
-        return read_varint(in, &len);
+        return read_varint(in, &field->value);
     case PROTOBUF_C_WIRE_TYPE_64BIT:
         len = sizeof(uint64_t);
         break;
@@ -39,7 +37,7 @@ static bool read_field(struct slice *in, unsigned *number, struct slice *payload
     case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED:
         if (!read_varint(in, &len))
             return false;
-        *payload = slice_of(in->data, len);
+        field->bytes = slice_of(in->data, len);
         break;
     default:
         return false;
@@ -50,6 +48,17 @@ static bool read_field(struct slice *in, unsigned *number, struct slice *payload
     return true;
 }
 
+void protobuf_end_message(struct buf *out, size_t start)
+{
+    size_t len = out->len - start;
+    size_t extra = protobuf_varint_size(len) - 1;
+    if (extra) {
+        buf_extend(out, extra);
+        memmove(out->data + start + extra, out->data + start, len);
+    }
+    protobuf_put_varint(out->data + start - 1, len);
+}
+
 static bool nests_within(const ProtobufCMessageDescriptor *type, struct slice in, size_t depth)
 {
     /* A level costs at least a tag and a length, so a short message needs no look. */
@@ -58,14 +67,13 @@ static bool nests_within(const ProtobufCMessageDescriptor *type, struct slice in
     if (depth == 0)
         return false;
     while (in.len) {
-        unsigned number;
-        struct slice payload;
-        if (!read_field(&in, &number, &payload))
+        struct protobuf_field found;
+        if (!protobuf_read_field(&in, &found))
             return false;
         const ProtobufCFieldDescriptor *field =
-            protobuf_c_message_descriptor_get_field(type, number);
+            protobuf_c_message_descriptor_get_field(type, found.number);
         if (field && field->type == PROTOBUF_C_TYPE_MESSAGE &&
-            !nests_within(field->descriptor, payload, depth - 1))
+            !nests_within(field->descriptor, found.bytes, depth - 1))
             return false;
     }
     return true;

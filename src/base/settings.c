@@ -64,12 +64,40 @@ void settings_init(struct settings *s, const struct setting *table, size_t value
     }
 }
 
+const struct setting *settings_row(const struct setting *const *tables, struct slice name)
+{
+    for (; *tables; tables++)
+        for (const struct setting *row = *tables; row->name; row++)
+            if (slice_equal(slice_of_string(row->name), name))
+                return row;
+    return NULL;
+}
+
 const struct setting *settings_find(const struct settings *s, struct slice name)
 {
-    for (const struct setting *row = s->table; row->name; row++)
-        if (slice_equal(slice_of_string(row->name), name))
-            return row;
-    return NULL;
+    return settings_row((const struct setting *[]){s->table, NULL}, name);
+}
+
+enum status settings_next_flag(char ***arguments, const struct setting *const *tables,
+                               struct assignment *flag, struct error *err)
+{
+    const char *argument = *(*arguments)++;
+    if (strncmp(argument, "--", 2) != 0)
+        return error_set(err, ST_INVALID, "unexpected argument \"%s\"", argument);
+    struct slice name = slice_of(argument + 2, strcspn(argument + 2, "="));
+    const struct setting *row = settings_row(tables, name);
+    if (!row)
+        return error_set(err, ST_INVALID, "there is no flag --%.*s", SLICE_ARG(name));
+    flag->name = row->name;
+    if (name.data[name.len] == '=')
+        flag->value = (const char *)name.data + name.len + 1;
+    else if (row->type == SETTING_BOOL)
+        flag->value = "true";
+    else if (**arguments && strncmp(**arguments, "--", 2) != 0)
+        flag->value = *(*arguments)++;
+    else
+        return error_set(err, ST_INVALID, "--%s needs a value: %s", row->name, row->argument);
+    return ST_OK;
 }
 
 static size_t row_of(const struct settings *s, const char *name)

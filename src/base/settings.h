@@ -52,4 +52,17 @@ const struct setting *settings_find(const struct settings *s, struct slice name)
 enum status settings_set(struct settings *s, const char *name, const char *text, struct error *err);
 bool settings_given(const struct settings *s, const char *name);
 
+/* One NAME=VALUE, from a flag or a file. */
+struct assignment {
+    const char *name;
+    const char *value;
+};
+
+/* Takes the next "--name value", "--name=value" or boolean "--name" off the NULL-ended
+ * `*arguments`. `tables`, NULL-ended too, say which names there are. */
+enum status settings_next_flag(char ***arguments, const struct setting *const *tables,
+                               struct assignment *flag, struct error *err);
+/* NULL if no table has such a row. */
+const struct setting *settings_row(const struct setting *const *tables, struct slice name);
+
 void settings_print_help(const struct setting *table, FILE *out);

@@ -10,7 +10,12 @@ struct slice {
     size_t len;
 };
 
-#define SLICE(literal) ((struct slice){(const uint8_t *)("" literal), sizeof(literal) - 1})
+/* The first is for static initialisers. */
+#define SLICE_INIT(literal)                                                                        \
+    {                                                                                              \
+        (const uint8_t *)("" literal), sizeof(literal) - 1                                         \
+    }
+#define SLICE(literal) ((struct slice)SLICE_INIT(literal))
 
 /* For "%.*s". */
 #define SLICE_ARG(s) (int)(s).len, (s).len ? (const char *)(s).data : ""

@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <openssl/evp.h>
+
 #include <unistr.h>
 
 static const char hex_digits[16] = {'0', '1', '2', '3', '4', '5', '6', '7',
@@ -53,4 +55,55 @@ bool text_from_hex(struct buf *out, struct slice hex)
     }
     out->len += hex.len / 2;
     return true;
+}
+
+struct slice text_split(struct slice *text, char separator)
+{
+    const uint8_t *end = text->len ? memchr(text->data, separator, text->len) : NULL;
+    struct slice piece = slice_of(text->data, end ? (size_t)(end - text->data) : text->len);
+    *text = slice_skip(*text, piece.len + (end != NULL));
+    return piece;
+}
+
+static bool is_space(uint8_t c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+struct slice text_trim(struct slice text)
+{
+    while (text.len && is_space(text.data[0]))
+        text = slice_skip(text, 1);
+    while (text.len && is_space(text.data[text.len - 1]))
+        text.len--;
+    return text;
+}
+
+void text_to_base64(struct buf *out, struct slice bytes, bool url)
+{
+    uint8_t *text = buf_reserve(out, (bytes.len + 2) / 3 * 4 + 1);
+    size_t len = (size_t)EVP_EncodeBlock(text, bytes.data, (int)bytes.len);
+    while (url && len && text[len - 1] == '=')
+        text[--len] = '\0';
+    for (size_t i = 0; url && i < len; i++)
+        text[i] = text[i] == '+' ? '-' : text[i] == '/' ? '_' : text[i];
+    out->len += len;
+}
+
+bool text_from_base64(struct buf *out, struct slice text)
+{
+    for (int i = 0; i < 2 && text.len && text.data[text.len - 1] == '='; i++)
+        text.len--;
+    struct buf standard = {0};
+    bool valid = text.len % 4 != 1;
+    for (size_t i = 0; i < (text.len + 3) / 4 * 4; i++) {
+        uint8_t c = i < text.len ? text.data[i] : 'A';
+        valid &= c != '=' && !is_space(c);
+        *buf_extend(&standard, 1) = c == '-' ? '+' : c == '_' ? '/' : c;
+    }
+    uint8_t *bytes = buf_reserve(out, standard.len + 1);
+    valid = valid && (!text.len || EVP_DecodeBlock(bytes, standard.data, (int)standard.len) >= 0);
+    out->len += valid ? text.len * 3 / 4 : 0;
+    buf_fini(&standard);
+    return valid;
 }

@@ -13,3 +13,13 @@ bool text_to_u64(struct slice text, uint64_t *value);
 /* Lower case. text_from_hex takes only that, and appends nothing if it fails. */
 void text_to_hex(struct buf *out, struct slice bytes);
 bool text_from_hex(struct buf *out, struct slice hex);
+
+/* Takes what precedes the next separator off `text`, and the separator too; all of it if none. */
+struct slice text_split(struct slice *text, char separator);
+/* Without ASCII white space at either end. */
+struct slice text_trim(struct slice text);
+
+/* Base64. The URL form has - and _ and no padding. Decoding takes either, with or without padding,
+ * and appends nothing if it fails. */
+void text_to_base64(struct buf *out, struct slice bytes, bool url);
+bool text_from_base64(struct buf *out, struct slice text);

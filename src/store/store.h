@@ -14,6 +14,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/buf.h"
 #include "base/error.h"
 #include "base/list.h"
 
@@ -76,7 +77,7 @@ struct store_put {
     const uint64_t *deltas;
     size_t delta_count;
 
-    enum status status; /* ST_OK, ST_CONFLICT or ST_NO_SESSION */
+    enum status status; /* ST_OK, ST_CONFLICT, ST_NO_SESSION; ST_INVALID past a stray key */
     struct store_version version;
     struct slice sequence_key;
 };
@@ -225,3 +226,5 @@ void store_close(struct store *store, void (*closed)(void *context), void *conte
 /* Whether Oxia can hold this key and give it back in scans. */
 bool store_key_valid(struct slice key);
 int store_key_compare(enum store_sorting sorting, struct slice a, struct slice b);
+/* What hierarchical sorting compares first. */
+size_t store_key_depth(struct slice key);

@@ -4,8 +4,8 @@
 #include "base/jute.h"
 #include "base/map.h"
 #include "base/protobuf.h"
+#include "base/random.h"
 #include "protocols/etcd.pb-c.h"
-#include "support/random.h"
 
 enum {
     ITEMS = 500,

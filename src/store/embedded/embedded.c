@@ -1,0 +1,236 @@
+#include "store/embedded/embedded.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "store/embedded/directory.h"
+#include "store/embedded/worker.h"
+
+struct embedded {
+    struct directory directory;
+    struct worker *workers;
+    uint32_t started;
+};
+
+struct handle {
+    struct store store;
+    struct embedded *embedded;
+    struct mailbox mailbox;
+    size_t job_count;
+    struct list subscribers;
+    void (*closed)(void *context); /* set once closing */
+    void *closed_context;
+};
+
+struct subscriber {
+    struct job job;
+    struct list link;
+    uint32_t shard;
+    struct store_subscription *subscription; /* NULL once unsubscribed */
+};
+
+static struct handle *handle_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct handle, store);
+}
+
+static void submit(struct store *store, struct store_request *request)
+{
+    struct handle *h = handle_of(store);
+    struct job *job = arena_calloc(&request->memory, 1, sizeof *job);
+    job->mailbox = &h->mailbox;
+    job->request = request;
+    h->job_count++;
+    if (h->closed)
+        error_set(&request->error, ST_CLOSED, "the store is closing");
+    job->last = request->error.status != ST_OK;
+    if (job->last)
+        mailbox_post(job);
+    else
+        worker_submit(&h->embedded->workers[request->shard], job);
+}
+
+static void subscribe(struct store *store, struct store_subscription *subscription)
+{
+    struct handle *h = handle_of(store);
+    struct subscriber *s = xcalloc(1, sizeof *s);
+    s->subscription = subscription;
+    s->shard = subscription->shard;
+    s->job.mailbox = &h->mailbox;
+    s->job.positioned = subscription->resume;
+    s->job.after_offset = subscription->after_offset;
+    if (subscription->advanced)
+        buf_append(&s->job.prefix, subscription->sequence_prefix);
+    subscription->state = s;
+    list_append(&h->subscribers, &s->link);
+    h->job_count++;
+    s->job.last = h->closed || s->shard >= store->shard_count ||
+                  (subscription->advanced && !store_key_valid(subscription->sequence_prefix));
+    if (s->job.last)
+        mailbox_post(&s->job);
+    else
+        worker_submit(&h->embedded->workers[s->shard], &s->job);
+}
+
+static void recall(struct handle *h, struct subscriber *s)
+{
+    atomic_store(&s->job.cancelled, true);
+    if (s->shard < h->store.shard_count)
+        worker_poke(&h->embedded->workers[s->shard]);
+}
+
+static void unsubscribe(struct store *store, struct store_subscription *subscription)
+{
+    struct subscriber *s = subscription->state;
+    subscription->state = NULL;
+    s->subscription = NULL;
+    recall(handle_of(store), s);
+}
+
+static void end_subscriber(struct handle *h, struct subscriber *s)
+{
+    struct store_subscription *subscription = s->subscription;
+    struct error why;
+    if (h->closed)
+        error_set(&why, ST_CLOSED, "the store is closing");
+    else
+        error_set(&why, ST_UNAVAILABLE, "shard %u cannot serve the subscription", s->shard);
+    list_remove(&s->link);
+    arena_fini(&s->job.chunk);
+    buf_fini(&s->job.prefix);
+    buf_fini(&s->job.greatest);
+    free(s);
+    h->job_count--;
+    if (subscription) {
+        subscription->state = NULL;
+        subscription->ended(subscription, &why);
+    }
+}
+
+static void deliver_updates(struct handle *h, struct subscriber *s)
+{
+    struct job *job = &s->job;
+    if (job->last) {
+        end_subscriber(h, s);
+        return;
+    }
+    if (job->prefix.len && s->subscription)
+        s->subscription->advanced(s->subscription, buf_slice(&job->greatest));
+    for (size_t i = 0; i < job->count && s->subscription; i++)
+        s->subscription->notified(s->subscription, job->batches[i].offset, job->batches[i].events,
+                                  job->batches[i].count);
+    arena_reset(&job->chunk);
+    worker_submit(&h->embedded->workers[s->shard], job);
+}
+
+static void deliver(struct handle *h, struct job *job)
+{
+    struct store_request *request = job->request;
+    if (!request) {
+        deliver_updates(h, CONTAINER_OF(job, struct subscriber, job));
+    } else if (job->last) {
+        arena_fini(&job->chunk);
+        h->job_count--;
+        store_complete(request);
+    } else {
+        struct store_scan *scan = (struct store_scan *)request;
+        if (h->closed)
+            error_set(&request->error, ST_CLOSED, "the store is closing");
+        job->enough = h->closed || !scan->records(scan, job->records, job->count);
+        arena_reset(&job->chunk);
+        worker_submit(&h->embedded->workers[request->shard], job);
+    }
+}
+
+static void on_closed(uv_handle_t *wakeup)
+{
+    struct handle *h = CONTAINER_OF(wakeup, struct handle, mailbox.wakeup);
+    void (*closed)(void *) = h->closed;
+    void *context = h->closed_context;
+    uv_mutex_destroy(&h->mailbox.lock);
+    free(h);
+    closed(context);
+}
+
+static void on_mail(uv_async_t *wakeup)
+{
+    struct handle *h = CONTAINER_OF(wakeup, struct handle, mailbox.wakeup);
+    struct list jobs;
+    list_init(&jobs);
+    uv_mutex_lock(&h->mailbox.lock);
+    list_splice(&jobs, &h->mailbox.jobs);
+    uv_mutex_unlock(&h->mailbox.lock);
+    while (!list_empty(&jobs))
+        deliver(h, CONTAINER_OF(list_pop(&jobs), struct job, link));
+    if (h->closed && h->job_count == 0)
+        uv_close((uv_handle_t *)wakeup, on_closed);
+}
+
+static void close_handle(struct store *store, void (*closed)(void *context), void *context)
+{
+    struct handle *h = handle_of(store);
+    h->closed = closed;
+    h->closed_context = context;
+    list_for_each (link, &h->subscribers)
+        recall(h, CONTAINER_OF(link, struct subscriber, link));
+    uv_async_send(&h->mailbox.wakeup);
+}
+
+static const struct store_ops ops = {store_even_route, submit, subscribe, unsubscribe,
+                                     close_handle};
+
+struct store *embedded_connect(struct embedded *e, struct loop *loop)
+{
+    struct handle *h = xcalloc(1, sizeof *h);
+    h->store =
+        (struct store){.ops = &ops, .exclusive = true, .shard_count = e->directory.shard_count};
+    h->embedded = e;
+    list_init(&h->subscribers);
+    list_init(&h->mailbox.jobs);
+    if (uv_mutex_init(&h->mailbox.lock) || uv_async_init(&loop->uv, &h->mailbox.wakeup, on_mail))
+        abort(); /* neither needs a resource that the loop does not hold already */
+    return &h->store;
+}
+
+static enum status start_shard(struct embedded *e, uint32_t number, struct error *err)
+{
+    struct worker *w = &e->workers[number];
+    shard_init(&w->shard, directory_shard_path(&e->directory, number), e->directory.sorting);
+    enum status status = shard_open(&w->shard, e->directory.fresh, clock_monotonic_ms());
+    if (status == ST_OK)
+        status = worker_start(w, err);
+    else
+        *err = w->shard.failure;
+    if (status != ST_OK)
+        shard_fini(&w->shard);
+    return status;
+}
+
+struct embedded *embedded_open(const char *path, uint32_t shard_count, enum store_sorting sorting,
+                               struct error *err)
+{
+    struct embedded *e = xcalloc(1, sizeof *e);
+    if (directory_open(&e->directory, path, shard_count, sorting, err) != ST_OK) {
+        free(e);
+        return NULL;
+    }
+    e->workers = xcalloc(e->directory.shard_count, sizeof *e->workers);
+    while (e->started < e->directory.shard_count && start_shard(e, e->started, err) == ST_OK)
+        e->started++;
+    if (e->started == e->directory.shard_count &&
+        (!e->directory.fresh || directory_commit(&e->directory, err) == ST_OK))
+        return e;
+    error_wrap(err, "data directory %s", path);
+    embedded_close(e);
+    return NULL;
+}
+
+void embedded_close(struct embedded *e)
+{
+    for (uint32_t i = 0; i < e->started; i++) {
+        worker_stop(&e->workers[i]);
+        shard_fini(&e->workers[i].shard);
+    }
+    directory_close(&e->directory);
+    free(e->workers);
+    free(e);
+}

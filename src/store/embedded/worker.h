@@ -1,0 +1,61 @@
+/* A shard's thread. Jobs come to it from any event loop, and go back to that loop's mailbox.
+ *
+ * Scans and subscriptions are jobs that travel to and fro, a chunk at a time, so a slow reader
+ * costs no memory. A subscription with nothing to tell stays parked at the worker. */
+#pragma once
+
+#include "store/embedded/shard.h"
+
+struct mailbox {
+    uv_async_t wakeup;
+    uv_mutex_t lock;
+    struct list jobs;
+};
+
+struct job {
+    struct list link;
+    struct mailbox *mailbox;
+    struct store_request *request; /* NULL for a subscription */
+    struct arena chunk;            /* what one trip brings back */
+    size_t count;
+    bool last; /* it will not travel again */
+
+    /* A scan. */
+    struct shard_cursor cursor;
+    struct store_record *records;
+    bool enough;
+
+    /* A subscription. */
+    bool positioned;
+    int64_t after_offset;
+    struct shard_batch *batches;
+    struct buf prefix; /* empty for notifications */
+    struct buf greatest;
+    atomic_bool cancelled;
+};
+
+struct worker {
+    struct shard shard;
+    uv_thread_t thread;
+    uv_mutex_t lock;
+    uv_cond_t wakeup;
+    struct list queue;
+    bool poked;
+    bool stopping;
+
+    /* The thread's own. */
+    struct list group;
+    struct list parked;
+    uint64_t reopen_ms;
+};
+
+/* The shard is open. */
+enum status worker_start(struct worker *w, struct error *err);
+/* No job is left. */
+void worker_stop(struct worker *w);
+
+void worker_submit(struct worker *w, struct job *job);
+/* Makes it look at its parked jobs, one of which has been cancelled. */
+void worker_poke(struct worker *w);
+
+void mailbox_post(struct job *job);

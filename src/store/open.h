@@ -1,0 +1,25 @@
+/* From a store's address to handles on it. */
+#pragma once
+
+#include "net/loop.h"
+#include "store/store.h"
+
+struct store_options {
+    const char *address; /* a directory */
+    /* For a directory that is new. 0 shards is the default. */
+    uint64_t shards;
+    enum store_sorting sorting;
+};
+
+/* What the handles of one process share. */
+struct store_source;
+
+/* Blocks. Borrows the strings. */
+struct store_source *store_source_open(const struct store_options *options, struct error *err);
+/* Every handle has been closed. */
+void store_source_close(struct store_source *source);
+
+/* On the loop's thread. Sets `*store`, which may be closed at once but is of no other use until
+ * `connected` has run without a failure. That may happen inside this call. */
+void store_connect(struct store_source *source, struct loop *loop, struct store **store,
+                   void (*connected)(void *context, const struct error *failure), void *context);

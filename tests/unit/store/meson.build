@@ -1,0 +1,4 @@
+unit_tests += {'store': files(
+  'test_conformance.c',
+  'test_embedded.c',
+)}

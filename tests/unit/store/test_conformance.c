@@ -1,0 +1,292 @@
+/* What store.h promises, of any store with four shards and the default sorting. */
+#include "base/text.h"
+#include "fixture.h"
+
+static void set_up(void)
+{
+    const char *given = getenv("OXBRIDGE_TEST_STORE");
+    scratch = scratch_make();
+    open_store(given ? given : scratch.path, STORE_SORTING_HIERARCHICAL);
+    for (struct slice rest = slice_of_string(list(KEY(""), KEY(""))); rest.len;) {
+        static struct store_delete deletes[1000];
+        struct store_write write = {.deletes = deletes};
+        while (rest.len && write.delete_count < ARRAY_LEN(deletes))
+            deletes[write.delete_count++] = (struct store_delete){.key = text_split(&rest, ' ')};
+        must_write(write);
+    }
+}
+
+TestSuite(conformance, .init = set_up, .fini = close_fixture, .timeout = 120);
+
+static struct store_put put_expecting(struct slice key, int64_t version)
+{
+    return put((struct store_put){
+        .key = key, .value = KEY("v"), .conditional = true, .expected_version = version});
+}
+
+Test(conformance, keys_go_to_the_shards_that_oxia_sends_them_to)
+{
+    cr_assert_eq(live.store->shard_count, 4);
+    cr_assert_eq(store_route(live.store, KEY("foo")), 0);
+    cr_assert_eq(store_route(live.store, KEY("/k1")), 1);
+    cr_assert_eq(store_route(live.store, KEY("/a")), 2);
+    cr_assert_eq(store_route(live.store, KEY("/zk/brokers/ids/0")), 3);
+}
+
+Test(conformance, a_put_replaces_value_and_identity_and_counts_modifications)
+{
+    struct store_put first =
+        put((struct store_put){.key = KEY("k"), .value = KEY("\0\xff"), .identity = KEY("me")});
+    cr_assert_str_eq(text(first.version.identity), "me");
+    struct store_record found = get(KEY("k"), STORE_EQUAL).record;
+    cr_assert(slice_equal(found.value, KEY("\0\xff")) && slice_equal(found.key, KEY("k")));
+    cr_assert_str_eq(text(found.version.identity), "me");
+    cr_assert(found.version.id == first.version.id && found.version.modifications == 0);
+
+    put((struct store_put){.key = KEY("k")});
+    found = get(KEY("k"), STORE_EQUAL).record;
+    cr_assert(found.value.len == 0 && found.version.identity.len == 0 && !found.version.ephemeral);
+    cr_assert(found.version.id == first.version.id + 1 && found.version.modifications == 1);
+    cr_assert(found.version.created_ms == first.version.created_ms &&
+              found.version.modified_ms >= found.version.created_ms);
+
+    remove_key((struct store_delete){.key = KEY("k")});
+    cr_assert_eq(get(KEY("k"), STORE_EQUAL).status, ST_NOT_FOUND);
+    cr_assert_eq(put((struct store_put){.key = KEY("k")}).version.modifications, 0);
+}
+
+Test(conformance, a_put_checks_its_expected_version)
+{
+    cr_assert_eq(put_expecting(KEY("k"), 0).status, ST_CONFLICT);
+    int64_t id = put_expecting(KEY("k"), STORE_VERSION_ABSENT).version.id;
+    cr_assert_eq(put_expecting(KEY("k"), STORE_VERSION_ABSENT).status, ST_CONFLICT);
+    cr_assert_eq(put_expecting(KEY("k"), id + 1).status, ST_CONFLICT);
+    cr_assert_eq(put_expecting(KEY("k"), id).version.id, id + 1, "refused puts take no id");
+}
+
+Test(conformance, a_delete_checks_its_expected_version)
+{
+    struct store_delete if_absent = {KEY("k"), true, STORE_VERSION_ABSENT, ST_OK};
+    cr_assert_eq(remove_key((struct store_delete){.key = KEY("k")}), ST_NOT_FOUND);
+    cr_assert_eq(remove_key(if_absent), ST_NOT_FOUND);
+    cr_assert_eq(remove_key((struct store_delete){KEY("k"), true, 5, ST_OK}), ST_CONFLICT);
+    int64_t id = put((struct store_put){.key = KEY("k")}).version.id;
+    cr_assert_eq(remove_key(if_absent), ST_CONFLICT);
+    cr_assert_eq(remove_key((struct store_delete){KEY("k"), true, id + 1, ST_OK}), ST_CONFLICT);
+    cr_assert_eq(remove_key((struct store_delete){KEY("k"), true, id, ST_OK}), ST_OK);
+}
+
+Test(conformance, a_write_runs_puts_then_deletes_then_ranges_and_each_fails_alone)
+{
+    struct store_put puts[] = {{.key = KEY("a")},
+                               {.key = KEY("a"), .conditional = true, .expected_version = -1},
+                               {.key = KEY("b")},
+                               {.key = KEY("c")},
+                               {.key = KEY("d")}};
+    struct store_delete delete = {.key = KEY("b")};
+    struct store_range range = {KEY("c"), KEY("d")};
+    must_write((struct store_write){.puts = puts,
+                                    .put_count = ARRAY_LEN(puts),
+                                    .deletes = &delete,
+                                    .delete_count = 1,
+                                    .ranges = &range,
+                                    .range_count = 1});
+    cr_assert(puts[0].status == ST_OK && puts[1].status == ST_CONFLICT && delete.status == ST_OK);
+    cr_assert_str_eq(list(KEY(""), KEY("")), "a d");
+}
+
+Test(conformance, keys_sort_by_depth_and_then_with_the_slash_highest)
+{
+    put_keys((const char *[]){"/a/b/c", "/a/b", "/a/z", "/az/a", "/b", "/a", "z", "/a/", NULL});
+    cr_assert_str_eq(list(KEY(""), KEY("")), "z /a /b /az/a /a/ /a/b /a/z /a/b/c");
+    cr_assert_str_eq(list(KEY("/a/"), KEY("/a//")), "/a/ /a/b /a/z");
+    cr_assert_lt(store_key_compare(STORE_SORTING_HIERARCHICAL, KEY("/az/a"), KEY("/a/")), 0);
+    cr_assert_lt(store_key_compare(STORE_SORTING_HIERARCHICAL, KEY("/a//"), KEY("/a/b/c")), 0);
+    must_write((struct store_write){.ranges = &(struct store_range){KEY("/a/"), KEY("/a//")},
+                                    .range_count = 1});
+    cr_assert_str_eq(list(KEY("/a"), KEY("")), "/a /b /az/a /a/b/c");
+}
+
+Test(conformance, gets_find_the_nearest_key)
+{
+    put_keys((const char *[]){"b", "d", "f", NULL});
+    static const struct {
+        const char *key;
+        enum store_comparison comparison;
+        const char *found;
+    } cases[] = {{"d", STORE_FLOOR, "d"},  {"c", STORE_FLOOR, "b"},   {"a", STORE_FLOOR, ""},
+                 {"z", STORE_FLOOR, "f"},  {"d", STORE_CEILING, "d"}, {"e", STORE_CEILING, "f"},
+                 {"g", STORE_CEILING, ""}, {"d", STORE_LOWER, "b"},   {"b", STORE_LOWER, ""},
+                 {"d", STORE_HIGHER, "f"}, {"f", STORE_HIGHER, ""}};
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        struct store_get found = get(slice_of_string(cases[i].key), cases[i].comparison);
+        cr_assert_str_eq(found.status == ST_OK ? text(found.record.key) : "", cases[i].found,
+                         "case %zu", i);
+    }
+}
+
+static bool first_chunk_only(struct store_scan *scan, const struct store_record *records,
+                             size_t count)
+{
+    return !listed(scan, records, count);
+}
+
+Test(conformance, a_long_scan_comes_in_chunks_and_can_be_ended)
+{
+    static struct store_put puts[2500];
+    for (size_t i = 0; i < ARRAY_LEN(puts); i++)
+        puts[i] = (struct store_put){.key = arena_printf(&kept, "k%04zu", i), .value = KEY("12")};
+    must_write((struct store_write){.puts = puts, .put_count = ARRAY_LEN(puts)});
+    struct listing whole = {0};
+    struct listing keys = {.scan.keys_only = true};
+    struct listing cut = {.scan.records = first_chunk_only};
+    cr_assert_str_eq(run_scan(&whole), run_scan(&keys));
+    cr_assert(whole.count == 2500 && whole.value_bytes == 5000 && keys.value_bytes == 0);
+    run_scan(&cut);
+    cr_assert(cut.count > 0 && cut.count < 2500);
+}
+
+Test(conformance, a_large_value_comes_back_whole)
+{
+    uint8_t *bytes = memset(arena_alloc(&kept, 5 * MIB), 'x', 5 * MIB);
+    put((struct store_put){.key = KEY("big"), .value = slice_of(bytes, 5 * MIB)});
+    cr_assert(slice_equal(get(KEY("big"), STORE_EQUAL).record.value, slice_of(bytes, 5 * MIB)));
+}
+
+static struct store_put sequence_put(const uint64_t *deltas, size_t count)
+{
+    return (struct store_put){
+        .key = KEY("q"), .partition_key = KEY("foo"), .deltas = deltas, .delta_count = count};
+}
+
+#define N(digits) "-000000000000000000" digits
+
+Test(conformance, a_sequence_adds_its_deltas_to_the_greatest_key)
+{
+    cr_assert_str_eq(text(put(sequence_put((uint64_t[]){1}, 1)).sequence_key), "q" N("01"));
+    cr_assert_str_eq(text(put(sequence_put((uint64_t[]){2, 5}, 2)).sequence_key),
+                     "q" N("03") N("05"));
+    cr_assert_str_eq(text(put(sequence_put((uint64_t[]){10, 0, 1}, 3)).sequence_key),
+                     "q" N("13") N("05") N("01"));
+    remove_key((struct store_delete){.key = KEY("q" N("13") N("05") N("01"))});
+    cr_assert_str_eq(text(put(sequence_put((uint64_t[]){1, 0}, 2)).sequence_key),
+                     "q" N("04") N("05"));
+    put_keys((const char *[]){"q" N("50"), NULL});
+    cr_assert_str_eq(text(put(sequence_put((uint64_t[]){1}, 1)).sequence_key), "q" N("51"));
+
+    struct store_put conditional = sequence_put((uint64_t[]){1}, 1);
+    conditional.conditional = true;
+    conditional.expected_version = STORE_VERSION_ABSENT;
+    cr_assert_eq(put(conditional).status, ST_CONFLICT);
+}
+
+static size_t appends_done;
+
+static void appended(struct store_write *write)
+{
+    cr_assert_str_eq(text(write->puts->sequence_key),
+                     (const char *)arena_printf(&kept, "q-%020zu", ++appends_done).data);
+    arena_fini(&write->request.memory);
+    loop_stop(&live.loop);
+}
+
+Test(conformance, pipelined_writes_apply_and_complete_in_order)
+{
+    static const uint64_t one = 1;
+    static struct store_put puts[200];
+    static struct store_write writes[ARRAY_LEN(puts)];
+    for (size_t i = 0; i < ARRAY_LEN(puts); i++) {
+        puts[i] = sequence_put(&one, 1);
+        writes[i] = (struct store_write){.puts = &puts[i], .put_count = 1, .done = appended};
+        store_write(live.store, &writes[i]);
+    }
+    while (appends_done < ARRAY_LEN(puts))
+        loop_run(&live.loop);
+}
+
+Test(conformance, what_would_poison_a_shard_is_refused_before_it_is_sent)
+{
+    struct store_put bad[] = {sequence_put((uint64_t[]){0, 1}, 2),
+                              {.key = KEY("q"), .deltas = (uint64_t[]){1}, .delta_count = 1},
+                              {.key = KEY("__oxia/term")},
+                              {.key = KEY("\xff")},
+                              {.key = KEY("")}};
+    for (size_t i = 0; i < ARRAY_LEN(bad); i++)
+        cr_assert_eq(try_write((struct store_write){.puts = &bad[i], .put_count = 1}), ST_INVALID,
+                     "case %zu", i);
+    struct store_put huge = {.key = KEY("k"), .value = slice_of("", STORE_WRITE_BYTES_MAX)};
+    cr_assert_eq(try_write((struct store_write){.puts = &huge, .put_count = 1}), ST_TOO_LARGE);
+    cr_assert_eq(try_write((struct store_write){.request.shard = 4}), ST_INVALID);
+    cr_assert_str_eq(list(KEY(""), KEY("")), "");
+}
+
+Test(conformance, sequence_updates_reach_the_greatest_key)
+{
+    put(sequence_put((uint64_t[]){1}, 1));
+    struct feed f = {.subscription = {.advanced = advanced, .sequence_prefix = KEY("q")}};
+    subscribe(&f);
+    expect_feed(&f, "q" N("01"));
+    for (int i = 0; i < 3; i++)
+        put(sequence_put((uint64_t[]){2}, 1));
+    while (strcmp(await_feed(&f, 1), "q" N("07")) != 0)
+        f.told.len = 0;
+    unsubscribe(&f);
+}
+
+Test(conformance, notifications_tell_the_last_event_of_each_key_and_can_be_resumed)
+{
+    struct feed f = {0};
+    subscribe(&f);
+    expect_feed(&f, "");
+    put_keys((const char *[]){"a", "a", NULL});
+    expect_feed(&f, "+a;~a;");
+    struct feed resumed = {.subscription = {.resume = true, .after_offset = f.offset}};
+    struct store_put puts[] = {{.key = KEY("c")}, {.key = KEY("b")}};
+    must_write((struct store_write){.puts = puts,
+                                    .put_count = 2,
+                                    .deletes = &(struct store_delete){.key = KEY("c")},
+                                    .delete_count = 1});
+    must_write((struct store_write){.ranges = &(struct store_range){KEY("a"), KEY("z")},
+                                    .range_count = 1});
+    expect_feed(&f, "+b -c;[az;");
+    subscribe(&resumed);
+    expect_feed(&resumed, "+b -c;[az;");
+    unsubscribe(&f);
+    unsubscribe(&resumed);
+}
+
+static struct store_put put_under(int64_t session, struct slice key)
+{
+    return put((struct store_put){.key = key, .ephemeral = true, .session = session});
+}
+
+Test(conformance, records_go_with_their_session)
+{
+    int64_t id = 0;
+    cr_assert_eq(act_on_session(STORE_SESSION_CREATE, &id, 1), ST_INVALID);
+    cr_assert_eq(act_on_session(STORE_SESSION_CREATE, &id, 60000), ST_OK);
+    put_under(id, KEY("gone"));
+    put_under(id, KEY("permanent"));
+    put((struct store_put){.key = KEY("permanent")});
+    struct store_version version = get(KEY("gone"), STORE_EQUAL).record.version;
+    cr_assert(version.ephemeral && version.session == id);
+    cr_assert_eq(act_on_session(STORE_SESSION_KEEP_ALIVE, &id, 0), ST_OK);
+    cr_assert_eq(act_on_session(STORE_SESSION_CLOSE, &id, 0), ST_OK);
+    cr_assert_str_eq(list(KEY(""), KEY("")), "permanent");
+    cr_assert_eq(put_under(id, KEY("late")).status, ST_NO_SESSION);
+    cr_assert_eq(act_on_session(STORE_SESSION_KEEP_ALIVE, &id, 0), ST_NO_SESSION);
+    cr_assert_eq(act_on_session(STORE_SESSION_CLOSE, &id, 0), ST_NO_SESSION);
+}
+
+Test(conformance, a_session_that_is_not_kept_alive_expires)
+{
+    struct feed f = {0};
+    subscribe(&f);
+    expect_feed(&f, "");
+    int64_t id = 0;
+    act_on_session(STORE_SESSION_CREATE, &id, 4000);
+    cr_assert_eq(put_under(id, KEY("e")).status, ST_OK);
+    expect_feed(&f, "+e;-e;");
+    cr_assert_eq(get(KEY("e"), STORE_EQUAL).status, ST_NOT_FOUND);
+    unsubscribe(&f);
+}

@@ -1,0 +1,61 @@
+/* What is particular to the embedded store. */
+#include "fixture.h"
+
+static void set_up(void)
+{
+    scratch = scratch_make();
+    open_store(scratch.path, STORE_SORTING_NATURAL);
+}
+
+static void reopen(void)
+{
+    live_store_close(&live);
+    open_store(scratch.path, STORE_SORTING_HIERARCHICAL); /* the stored sorting holds */
+}
+
+TestSuite(embedded, .init = set_up, .fini = close_fixture, .timeout = 120);
+
+Test(embedded, natural_sorting_is_by_bytes)
+{
+    put_keys((const char *[]){"/a/b/c", "/a/b", "/az/a", "/b", "z", NULL});
+    reopen();
+    cr_assert_str_eq(list(KEY(""), KEY("")), "/a/b /a/b/c /az/a /b z");
+    cr_assert_str_eq(text(get(KEY("/a0"), STORE_FLOOR).record.key), "/a/b/c");
+}
+
+Test(embedded, versions_sessions_and_notifications_outlast_a_reopening)
+{
+    int64_t session = 0;
+    act_on_session(STORE_SESSION_CREATE, &session, 60000);
+    int64_t id =
+        put((struct store_put){.key = KEY("e"), .ephemeral = true, .session = session}).version.id;
+    reopen();
+    cr_assert_eq(put((struct store_put){.key = KEY("k")}).version.id, id + 1);
+    cr_assert_eq(act_on_session(STORE_SESSION_CLOSE, &session, 0), ST_OK);
+    struct feed f = {.subscription = {.resume = true, .after_offset = -1}};
+    subscribe(&f);
+    expect_feed(&f, "+e;+k;-e;");
+    unsubscribe(&f);
+}
+
+Test(embedded, a_stray_key_fails_a_sequence_put_and_nothing_else)
+{
+    put_keys((const char *[]){"q-0x", NULL});
+    struct store_put puts[] = {
+        {.key = KEY("q"), .partition_key = KEY("p"), .deltas = (uint64_t[]){1}, .delta_count = 1},
+        {.key = KEY("other")}};
+    must_write((struct store_write){.puts = puts, .put_count = 2});
+    cr_assert(puts[0].status == ST_INVALID && puts[1].status == ST_OK);
+}
+
+Test(embedded, old_notifications_are_dropped)
+{
+    char *key = memset(arena_alloc(&kept, MIB), 'k', MIB);
+    for (int i = 0; i < 20; i++)
+        put((struct store_put){.key = slice_of(key, MIB)});
+    struct feed f = {.subscription = {.resume = true, .after_offset = -1}};
+    subscribe(&f);
+    await_feed(&f, 1);
+    cr_assert(f.told.data[0] == '~' && f.offset > 10, "it begins at offset %d", (int)f.offset);
+    unsubscribe(&f);
+}
