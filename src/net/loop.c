@@ -1,26 +1,20 @@
 #include "net/loop.h"
 
 #include <assert.h>
-#include <time.h>
 
-static int64_t read_clock_ms(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
+#include "base/clock.h"
 
 /* Not libuv's cached time: a lease must not look fresh to a process that has just been paused. */
 static uint64_t monotonic_ms(struct scheduler *s)
 {
     (void)s;
-    return (uint64_t)read_clock_ms(CLOCK_BOOTTIME);
+    return clock_monotonic_ms();
 }
 
 static int64_t wall_ms(struct scheduler *s)
 {
     (void)s;
-    return read_clock_ms(CLOCK_REALTIME);
+    return clock_wall_ms();
 }
 
 /* The alarm only ends the poll. */
@@ -45,6 +39,7 @@ enum status loop_init(struct loop *loop, struct error *err)
     uv_timer_init(&loop->uv, &loop->alarm);
     uv_prepare_init(&loop->uv, &loop->before_poll);
     uv_prepare_start(&loop->before_poll, on_before_poll);
+    list_init(&loop->at_exit);
     loop->stopping = false;
     return ST_OK;
 }
@@ -82,6 +77,8 @@ void loop_fini(struct loop *loop)
     uv_close((uv_handle_t *)&loop->before_poll, NULL);
     uv_close((uv_handle_t *)&loop->alarm, NULL);
     do {
+        scheduler_run_tasks(&loop->scheduler);
+        list_splice(&loop->scheduler.tasks, &loop->at_exit);
         scheduler_run_tasks(&loop->scheduler);
         uv_run(&loop->uv, UV_RUN_ONCE);
     } while (uv_loop_alive(&loop->uv) || !list_empty(&loop->scheduler.tasks));

@@ -16,6 +16,7 @@ struct loop {
     uv_prepare_t before_poll;
     uv_timer_t alarm;
     bool stopping;
+    struct list at_exit;                 /* tasks that loop_fini runs */
     uint8_t read_space[LOOP_READ_BYTES]; /* lent to one socket read at a time */
 };
 

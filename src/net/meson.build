@@ -1,3 +1,15 @@
 sources += files(
+  'address.c',
+  'connection.c',
+  'courier.c',
+  'dial.c',
+  'grpc.c',
+  'grpc_client.c',
+  'http.c',
+  'http1.c',
+  'http2.c',
+  'listener.c',
   'loop.c',
+  'rpc.c',
+  'tls.c',
 )

@@ -1,0 +1,341 @@
+#include <ctype.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "net/http_internal.h"
+
+enum {
+    FIRST_HEADERS = 16
+};
+
+struct http_server {
+    struct loop *loop;
+    struct listener *listener;
+    struct list peers;
+    void (*requested)(void *context, struct http_exchange *);
+    void *context;
+};
+
+/* ---- Exchanges ---- */
+
+struct http_exchange *http_exchange_new(struct http_peer *p)
+{
+    struct http_exchange *e = xmalloc(sizeof *e);
+    *e = (struct http_exchange){.peer = p};
+    list_append(&p->exchanges, &e->link);
+    return e;
+}
+
+static void free_if_unused(struct http_exchange *e)
+{
+    if (e->peer || !e->released || e->busy)
+        return;
+    arena_fini(&e->memory);
+    buf_fini(&e->body);
+    buf_fini(&e->out);
+    free(e);
+}
+
+bool http_exchange_add_header(struct http_exchange *e, struct slice name, struct slice value)
+{
+    e->header_bytes += name.len + value.len;
+    if (e->header_count == HTTP_HEADERS_MAX || e->header_bytes > HTTP_HEADER_BYTES_MAX)
+        return false;
+    if (e->header_count == 0 || e->header_count == FIRST_HEADERS) {
+        struct slice earlier = slice_of(e->headers, e->header_count * sizeof *e->headers);
+        e->headers = arena_alloc(&e->memory, (e->header_count ? HTTP_HEADERS_MAX : FIRST_HEADERS) *
+                                                 sizeof *e->headers);
+        slice_copy(e->headers, earlier);
+    }
+    uint8_t *text = arena_alloc(&e->memory, name.len + value.len);
+    for (size_t i = 0; i < name.len; i++)
+        text[i] = (uint8_t)tolower(name.data[i]);
+    slice_copy(text + name.len, value);
+    e->headers[e->header_count++] =
+        (struct http_header){slice_of(text, name.len), slice_of(text + name.len, value.len)};
+    return true;
+}
+
+struct slice http_header(const struct http_exchange *e, const char *name)
+{
+    struct slice wanted = slice_of_string(name);
+    for (size_t i = 0; i < e->header_count; i++)
+        if (slice_equal(e->headers[i].name, wanted))
+            return e->headers[i].value;
+    return (struct slice){0};
+}
+
+bool http_query_next(struct slice *query, const char *name, struct slice *value)
+{
+    while (query->len) {
+        *value = text_split(query, '&');
+        if (slice_equal(text_split(value, '='), slice_of_string(name)))
+            return true;
+    }
+    return false;
+}
+
+void http_exchange_recount(struct http_exchange *e)
+{
+    size_t held = e->peer ? e->body.len + e->out.len - e->out_sent : 0;
+    if (e->peer)
+        e->peer->held_bytes += held - e->counted_bytes;
+    e->counted_bytes = held;
+}
+
+void http_exchange_announce(struct http_exchange *e, struct slice target)
+{
+    struct http_server *server = e->peer->server;
+    e->path = text_split(&target, '?');
+    e->query = target;
+    e->announced = true;
+    if (server)
+        server->requested(server->context, e);
+    else
+        http_release(e); /* the server has closed */
+}
+
+/* Runs a callback that may release the exchange. */
+static void call_owner(struct http_exchange *e, void (*callback)(struct http_exchange *))
+{
+    e->busy = true;
+    callback(e);
+    e->busy = false;
+    http_exchange_recount(e);
+    free_if_unused(e);
+}
+
+void http_exchange_received(struct http_exchange *e)
+{
+    if (e->released)
+        e->body.len = 0;
+    else
+        call_owner(e, e->handler->received);
+}
+
+void http_exchange_drained(struct http_exchange *e)
+{
+    if (!e->released && e->handler->drained)
+        call_owner(e, e->handler->drained);
+}
+
+void http_exchange_detach(struct http_exchange *e, const struct error *why)
+{
+    if (e->peer)
+        e->peer->held_bytes -= e->counted_bytes;
+    e->peer = NULL;
+    list_remove(&e->link);
+    e->released |= !e->announced;
+    if (e->released || !why)
+        free_if_unused(e);
+    else
+        e->handler->aborted(e, why);
+}
+
+static bool connected(const struct http_exchange *e)
+{
+    return e->peer && e->peer->why.status == ST_OK;
+}
+
+const struct connection *http_connection(const struct http_exchange *e)
+{
+    return connected(e) ? e->peer->connection : NULL;
+}
+
+bool http_overloaded(const struct http_exchange *e)
+{
+    return e->peer && e->peer->held_bytes > HTTP_CONNECTION_BYTES_MAX;
+}
+
+size_t http_unsent_bytes(const struct http_exchange *e)
+{
+    bool shares_connection = e->stream != 0;
+    return e->out.len - e->out_sent +
+           (connected(e) && !shares_connection ? connection_unsent_bytes(e->peer->connection) : 0);
+}
+
+void http_pause(struct http_exchange *e, bool paused)
+{
+    if (e->paused == paused)
+        return;
+    e->paused = paused;
+    if (connected(e))
+        e->peer->version->pause_changed(e);
+}
+
+void http_respond(struct http_exchange *e, int status, const struct http_header *headers,
+                  size_t count, bool whole)
+{
+    e->began = true;
+    e->ended = whole;
+    if (connected(e))
+        e->peer->version->respond(e, status, headers, count);
+    http_exchange_recount(e);
+}
+
+void http_send(struct http_exchange *e)
+{
+    if (connected(e))
+        e->peer->version->send(e);
+    else
+        e->out.len = e->out_sent = 0;
+    http_exchange_recount(e);
+}
+
+void http_end(struct http_exchange *e, const struct http_header *trailers, size_t count)
+{
+    e->ended = true;
+    e->trailers = trailers;
+    e->trailer_count = count;
+    http_send(e);
+}
+
+void http_release(struct http_exchange *e)
+{
+    e->released = true;
+    if (connected(e))
+        e->peer->version->released(e);
+    else
+        free_if_unused(e);
+}
+
+void http_reply(struct http_exchange *e, int status, const char *content_type)
+{
+    struct http_header *headers = arena_alloc(&e->memory, 2 * sizeof *headers);
+    headers[0] = (struct http_header){SLICE("content-type"), slice_of_string(content_type)};
+    headers[1] = (struct http_header){SLICE("x-content-type-options"), SLICE("nosniff")};
+    http_respond(e, status, headers, 2, true);
+    http_release(e);
+}
+
+static void ignore_body(struct http_exchange *e)
+{
+    e->body.len = 0;
+}
+
+static void ignore_abort(struct http_exchange *e, const struct error *why)
+{
+    (void)e;
+    (void)why;
+}
+
+const struct http_handler http_unheeding = {.received = ignore_body, .aborted = ignore_abort};
+
+/* ---- Connections ---- */
+
+static void free_peer(struct task *task)
+{
+    struct http_peer *p = CONTAINER_OF(task, struct http_peer, ending);
+    if (p->connection) {
+        if (p->version)
+            p->version->farewell(p);
+        connection_finish(p->connection);
+    }
+    while (!list_empty(&p->exchanges))
+        http_exchange_detach(CONTAINER_OF(list_pop(&p->exchanges), struct http_exchange, link),
+                             &p->why);
+    if (p->version)
+        p->version->fini(p);
+    timer_stop(&p->timer);
+    free(p);
+}
+
+void http_peer_end(struct http_peer *p, const char *why)
+{
+    if (p->why.status != ST_OK)
+        return;
+    error_set(&p->why, ST_UNAVAILABLE, "%s", why);
+    if (p->client)
+        p->client->peer = NULL;
+    p->client = NULL;
+    p->server = NULL;
+    list_remove(&p->link);
+    task_post(&p->ending);
+}
+
+void http_peer_lost(struct connection *c, const struct error *why)
+{
+    struct http_peer *p = c->owner;
+    p->connection = NULL;
+    http_peer_end(p, why->message);
+}
+
+static void greeting_overdue(struct timer *timer)
+{
+    http_peer_end(CONTAINER_OF(timer, struct http_peer, timer), "no request came");
+}
+
+struct http_peer *http_peer_new(struct loop *loop)
+{
+    struct http_peer *p = xcalloc(1, sizeof *p);
+    list_init(&p->link);
+    list_init(&p->exchanges);
+    timer_init(&p->timer, &loop->scheduler, greeting_overdue);
+    task_init(&p->ending, &loop->scheduler, free_peer);
+    return p;
+}
+
+/* No HTTP/1.1 method starts as HTTP/2's preface does. */
+static size_t choose_version(struct connection *c, struct slice bytes)
+{
+    const struct slice preface = SLICE("PRI ");
+    struct http_peer *p = c->owner;
+    if (bytes.len < preface.len || p->why.status != ST_OK)
+        return 0;
+    timer_stop(&p->timer);
+    if (slice_starts_with(bytes, preface))
+        http2_adopt(p, true);
+    else
+        http1_adopt(p);
+    return c->ops->received(c, bytes);
+}
+
+static void accepted(void *server, struct connection *c)
+{
+    static const struct connection_ops undecided = {.received = choose_version,
+                                                    .lost = http_peer_lost};
+    struct http_server *s = server;
+    struct http_peer *p = http_peer_new(s->loop);
+    p->server = s;
+    p->connection = c;
+    list_append(&s->peers, &p->link);
+    timer_start(&p->timer, HTTP_GREETING_MS);
+    c->ops = &undecided;
+    c->owner = p;
+}
+
+struct http_server *http_server_open(struct loop *loop, const struct address *address,
+                                     struct tls_context *tls,
+                                     void (*requested)(void *context, struct http_exchange *),
+                                     void *context, struct error *err)
+{
+    struct http_server *s = xmalloc(sizeof *s);
+    *s = (struct http_server){.loop = loop, .requested = requested, .context = context};
+    list_init(&s->peers);
+    s->listener = listener_open(loop, address, tls, accepted, s, err);
+    if (s->listener)
+        return s;
+    free(s);
+    return NULL;
+}
+
+void http_server_close(struct http_server *s)
+{
+    if (!s)
+        return;
+    listener_close(s->listener);
+    while (!list_empty(&s->peers))
+        http_peer_end(CONTAINER_OF(s->peers.next, struct http_peer, link), "the server is closing");
+    free(s);
+}
+
+void http_client_disconnect(struct http_client *c, const char *why)
+{
+    struct http_peer *p = c->peer;
+    if (!p)
+        return;
+    /* Nothing that waits in a buffer may go out after the caller has given up on it. */
+    connection_close(p->connection);
+    p->connection = NULL;
+    http_peer_end(p, why);
+}

@@ -1,0 +1,119 @@
+/* HTTP exchanges: a server that takes HTTP/1.1 and HTTP/2 on one port, and an HTTP/2 client.
+ *
+ * An exchange is a request and its response, each a stream of bytes. Its owner holds it until
+ * http_release. If the other side goes first, what the owner sends is dropped. */
+#pragma once
+
+#include "base/arena.h"
+#include "net/tcp.h"
+
+enum {
+    HTTP_HEADERS_MAX = 128,
+    HTTP_HEADER_BYTES_MAX = 64 * KIB, /* together */
+    HTTP_STREAMS_MAX = 100000,        /* on one connection */
+    /* Past this in its exchanges' buffers, a connection is `http_overloaded`. */
+    HTTP_CONNECTION_BYTES_MAX = 256 * MIB,
+    /* From accepting a connection to its first bytes, a TLS handshake included. */
+    HTTP_GREETING_MS = 30000,
+    /* A client pings this often, and gives up a connection that has been silent since. */
+    HTTP_PING_INTERVAL_MS = 6000,
+};
+
+struct http_header {
+    struct slice name; /* lower case */
+    struct slice value;
+};
+
+struct http_exchange;
+
+/* None runs inside a call of this file that names the same exchange. */
+struct http_handler {
+    /* `body` has grown or ended. */
+    void (*received)(struct http_exchange *);
+    /* Optional: all of `out` has gone. */
+    void (*drained)(struct http_exchange *);
+    /* The other side has gone. The owner still has to release it. */
+    void (*aborted)(struct http_exchange *, const struct error *);
+};
+
+/* For an owner that wants no body, and will answer in its own time whatever happens. */
+extern const struct http_handler http_unheeding;
+
+struct http_exchange {
+    const struct http_handler *handler;
+    void *owner;
+    struct arena memory; /* the owner may use it */
+
+    /* Received. HTTP/2's pseudo-headers and trailers are among the headers. */
+    struct slice method;
+    struct slice path;
+    struct slice query;
+    struct http_header *headers;
+    size_t header_count;
+    struct buf body; /* the owner consumes it */
+    bool body_ended;
+
+    struct buf out; /* append, then http_send */
+
+    /* The rest is this module's own. */
+    struct http_peer *peer; /* NULL once the other side is done or gone */
+    struct list link;
+    int32_t stream;
+    size_t header_bytes;
+    size_t out_sent;
+    size_t counted_bytes;
+    size_t withheld_bytes; /* of flow-control window, while paused */
+    const struct http_header *trailers;
+    size_t trailer_count;
+    bool announced, began, ended, deferred, paused, released, busy;
+};
+
+/* NULL data if absent. */
+struct slice http_header(const struct http_exchange *e, const char *name);
+/* Finds the next value of a query parameter in `*query`, which it advances. It is not decoded. */
+bool http_query_next(struct slice *query, const char *name, struct slice *value);
+
+/* NULL once the other side has gone. */
+const struct connection *http_connection(const struct http_exchange *e);
+bool http_overloaded(const struct http_exchange *e);
+size_t http_unsent_bytes(const struct http_exchange *e);
+/* Holds the sender back, once a window's worth more has arrived. */
+void http_pause(struct http_exchange *e, bool paused);
+
+/* Starts a response. `whole`: the body is in `out` already, and the response is complete. Headers
+ * are borrowed until the exchange is freed: make them static, or keep them in `memory`. */
+void http_respond(struct http_exchange *e, int status, const struct http_header *headers,
+                  size_t count, bool whole);
+/* Over HTTP/1.1 each call makes one chunk. */
+void http_send(struct http_exchange *e);
+/* HTTP/1.1 drops the trailers. */
+void http_end(struct http_exchange *e, const struct http_header *trailers, size_t count);
+/* A response that has ended is still delivered; anything else is cut off. */
+void http_release(struct http_exchange *e);
+
+/* Sends `out` as the whole response, and releases the exchange. */
+void http_reply(struct http_exchange *e, int status, const char *content_type);
+
+struct http_server;
+
+/* `requested` gets each exchange when its headers are in, and sets `handler` or releases it. */
+struct http_server *http_server_open(struct loop *loop, const struct address *address,
+                                     struct tls_context *tls,
+                                     void (*requested)(void *context, struct http_exchange *),
+                                     void *context, struct error *err);
+/* Sends what is ready, and aborts the rest. Takes NULL. */
+void http_server_close(struct http_server *s);
+
+/* A connection to one server, made when it is needed and again after it has been lost. */
+struct http_client {
+    struct loop *loop;
+    struct address address;
+    struct tls_context *tls;
+    struct http_peer *peer;
+};
+
+/* POSTs. The headers are copied. The caller sets `handler`. */
+struct http_exchange *http_client_request(struct http_client *c, const char *path,
+                                          const struct http_header *headers, size_t count);
+/* Ends the connection, and aborts its exchanges soon after. The client may then be freed. */
+void http_client_disconnect(struct http_client *c, const char *why);

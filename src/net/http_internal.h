@@ -1,0 +1,50 @@
+/* Between http.c and the two versions of the protocol. */
+#pragma once
+
+#include "net/http.h"
+
+struct http_version {
+    void (*respond)(struct http_exchange *, int status, const struct http_header *, size_t count);
+    /* `out` has grown, or the exchange has ended. */
+    void (*send)(struct http_exchange *);
+    void (*pause_changed)(struct http_exchange *);
+    void (*released)(struct http_exchange *);
+    /* Puts its last words in the connection's buffer. */
+    void (*farewell)(struct http_peer *);
+    void (*fini)(struct http_peer *);
+};
+
+/* One connection. */
+struct http_peer {
+    struct connection *connection;
+    const struct http_version *version; /* NULL until the first bytes tell */
+    void *state;                        /* the version's */
+    struct http_server *server;
+    struct http_client *client;
+    struct list link;
+    struct list exchanges;
+    size_t held_bytes;
+    struct timer timer;
+    struct task ending;
+    struct error why; /* set once it is ending */
+};
+
+void http1_adopt(struct http_peer *p);
+void http2_adopt(struct http_peer *p, bool server);
+extern const struct connection_ops http2_connection_ops;
+
+struct http_peer *http_peer_new(struct loop *loop);
+/* Frees the peer from a task, so that it is safe in any callback. */
+void http_peer_end(struct http_peer *p, const char *why);
+void http_peer_lost(struct connection *c, const struct error *why);
+
+struct http_exchange *http_exchange_new(struct http_peer *p);
+/* False past a limit. */
+bool http_exchange_add_header(struct http_exchange *e, struct slice name, struct slice value);
+/* These three may free the exchange. */
+void http_exchange_announce(struct http_exchange *e, struct slice target);
+void http_exchange_received(struct http_exchange *e);
+/* `why` is NULL if both sides completed. */
+void http_exchange_detach(struct http_exchange *e, const struct error *why);
+void http_exchange_drained(struct http_exchange *e);
+void http_exchange_recount(struct http_exchange *e);

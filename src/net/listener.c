@@ -1,0 +1,91 @@
+#include <netdb.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "net/tcp_internal.h"
+
+struct listener {
+    uv_tcp_t socket;
+    struct loop *loop;
+    struct tls_context *tls;
+    void (*accepted)(void *context, struct connection *);
+    void *context;
+};
+
+static void on_connection(uv_stream_t *socket, int failure)
+{
+    struct listener *l = CONTAINER_OF(socket, struct listener, socket);
+    if (failure) {
+        log_warning("cannot accept a connection: %s", uv_strerror(failure));
+        return;
+    }
+    struct connection *c = connection_new(l->loop);
+    struct sockaddr_storage remote;
+    int len = sizeof remote;
+    if (uv_accept(socket, (uv_stream_t *)&c->socket) ||
+        uv_tcp_getpeername(&c->socket, (struct sockaddr *)&remote, &len)) {
+        connection_close(c);
+        return;
+    }
+    c->remote = address_of_socket(&remote);
+    c->tls = l->tls ? tls_session_new(l->tls, NULL) : NULL;
+    connection_established(c);
+    l->accepted(l->context, c);
+}
+
+/* IPv4 where a name has both, since that is what clients given the same name try first. */
+static const struct addrinfo *preferred(const struct addrinfo *addresses)
+{
+    for (const struct addrinfo *a = addresses; a; a = a->ai_next)
+        if (a->ai_family == AF_INET)
+            return a;
+    return addresses;
+}
+
+static enum status start_listening(struct listener *l, const struct address *address,
+                                   struct error *err)
+{
+    char port[8];
+    snprintf(port, sizeof port, "%u", address->port);
+    struct addrinfo *found;
+    int failure =
+        getaddrinfo(address->host[0] ? address->host : NULL, port,
+                    &(struct addrinfo){.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE}, &found);
+    if (failure)
+        return error_set(err, ST_INVALID, "%s", gai_strerror(failure));
+    failure = uv_tcp_bind(&l->socket, preferred(found)->ai_addr, 0);
+    freeaddrinfo(found);
+    if (!failure)
+        failure = uv_listen((uv_stream_t *)&l->socket, SOMAXCONN, on_connection);
+    if (failure)
+        return error_set(err, failure == UV_EADDRINUSE ? ST_IN_USE : ST_IO, "%s",
+                         uv_strerror(failure));
+    return ST_OK;
+}
+
+struct listener *listener_open(struct loop *loop, const struct address *address,
+                               struct tls_context *tls,
+                               void (*accepted)(void *context, struct connection *), void *context,
+                               struct error *err)
+{
+    struct listener *l = xmalloc(sizeof *l);
+    *l = (struct listener){.loop = loop, .tls = tls, .accepted = accepted, .context = context};
+    uv_tcp_init(&loop->uv, &l->socket);
+    if (start_listening(l, address, err) == ST_OK)
+        return l;
+    listener_close(l);
+    error_wrap(err, "cannot listen on %s", address_format(address).text);
+    return NULL;
+}
+
+static void on_closed(uv_handle_t *socket)
+{
+    free(CONTAINER_OF(socket, struct listener, socket));
+}
+
+void listener_close(struct listener *l)
+{
+    if (l)
+        uv_close((uv_handle_t *)&l->socket, on_closed);
+}

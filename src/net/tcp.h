@@ -1,0 +1,83 @@
+/* TCP connections, plain or under TLS, as byte streams on an event loop. */
+#pragma once
+
+#include "net/address.h"
+#include "net/loop.h"
+#include "net/tls.h"
+
+enum {
+    /* How long a connection that we end may take to deliver its last bytes. */
+    CONNECTION_LINGER_MS = 5000
+};
+
+struct connection;
+
+/* None runs inside a call of this file, nor after connection_close or connection_finish. */
+struct connection_ops {
+    /* Returns how many bytes it has used. The rest come again, with more or after a resume. */
+    size_t (*received)(struct connection *, struct slice bytes);
+    /* Optional: the last chance to add to `out` before it is sent. */
+    void (*flushing)(struct connection *);
+    /* Optional: the kernel has taken everything. */
+    void (*drained)(struct connection *);
+    /* The other side or the network has ended it. It is closed already. */
+    void (*lost)(struct connection *, const struct error *);
+};
+
+struct connection {
+    const struct connection_ops *ops;
+    void *owner;
+    struct buf out; /* append, then connection_send */
+    struct address remote;
+    SSL *tls;
+    struct loop *loop;
+
+    /* The rest is this module's own. */
+    uv_tcp_t socket;
+    uv_write_t write;
+    uv_shutdown_t shutdown;
+    struct dial *dial; /* while connecting */
+    struct buf in;
+    struct buf writing;
+    struct task flush;
+    struct task redeliver;
+    struct task at_exit;
+    struct timer linger;
+    bool paused;
+    bool finishing;
+    bool closed;
+};
+
+/* Bytes may be sent at once. The caller bounds the wait for the other side. */
+struct connection *connection_open(struct loop *loop, const struct address *to,
+                                   struct tls_context *tls, const struct connection_ops *ops,
+                                   void *owner);
+
+/* Sends `out` once the input at hand has been handled, so that replies share a system call. */
+static inline void connection_send(struct connection *c)
+{
+    task_post(&c->flush);
+}
+
+static inline size_t connection_unsent_bytes(const struct connection *c)
+{
+    return c->out.len + c->writing.len;
+}
+
+/* Stops or resumes `received`. */
+void connection_pause(struct connection *c, bool paused);
+
+/* Both end the owner's use of it. The memory lasts until the loop next runs. */
+void connection_close(struct connection *c);
+/* Delivers `out` first, and reads on meanwhile so that the other side gets no reset. */
+void connection_finish(struct connection *c);
+
+struct listener;
+
+/* `accepted` sets the connection's `ops` and `owner`, or closes it. `tls` may be NULL. */
+struct listener *listener_open(struct loop *loop, const struct address *address,
+                               struct tls_context *tls,
+                               void (*accepted)(void *context, struct connection *), void *context,
+                               struct error *err);
+/* Takes NULL. */
+void listener_close(struct listener *l);

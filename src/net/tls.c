@@ -1,0 +1,288 @@
+#include "net/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/pkcs12.h>
+#include <openssl/x509v3.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/map.h"
+#include "base/memory.h"
+
+enum {
+    FILE_BYTES_MAX = 16 * MIB
+};
+
+#define PROTOCOLS "\x02h2\x08http/1.1"
+#define JKS_MAGIC SLICE("\xfe\xed\xfe\xed")
+
+struct tls_context {
+    struct tls_options options;
+    SSL_CTX *current;
+    uint64_t files_stamp;
+};
+
+/* What one file holds. */
+struct bundle {
+    EVP_PKEY *key;
+    STACK_OF(X509) * certificates; /* the key's own comes first */
+};
+
+static enum status failed(struct error *err, const char *what, const char *path)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    ERR_clear_error();
+    return error_set(err, ST_INVALID, "%s %s%s%s", path, what, reason ? ": " : "",
+                     reason ? reason : "");
+}
+
+static void bundle_fini(struct bundle *b)
+{
+    EVP_PKEY_free(b->key);
+    sk_X509_pop_free(b->certificates, X509_free);
+}
+
+static enum status parse_pkcs12(struct bundle *b, BIO *in, const char *path, const char *password,
+                                struct error *err)
+{
+    PKCS12 *store = d2i_PKCS12_bio(in, NULL);
+    if (!store)
+        return failed(err, "is not a PKCS12 file", path);
+    X509 *own = NULL;
+    bool opened = PKCS12_parse(store, password, &b->key, &own, &b->certificates);
+    PKCS12_free(store);
+    if (!opened)
+        return failed(err, "cannot be opened; check its password", path);
+    if (own)
+        sk_X509_unshift(b->certificates, own);
+    return ST_OK;
+}
+
+static void parse_pem(struct bundle *b, BIO *in, const char *password)
+{
+    for (X509 *next; (next = PEM_read_bio_X509(in, NULL, NULL, NULL));)
+        sk_X509_push(b->certificates, next);
+    (void)BIO_reset(in);
+    b->key = PEM_read_bio_PrivateKey(in, NULL, NULL, (void *)password);
+    ERR_clear_error();
+}
+
+static enum status read_bundle(struct bundle *b, const char *path, bool pkcs12,
+                               const char *password, struct error *err)
+{
+    password = password ? password : "";
+    b->certificates = sk_X509_new_null();
+    struct buf bytes = {0};
+    enum status status = file_read(path, FILE_BYTES_MAX, &bytes, err);
+    if (status == ST_OK && slice_starts_with(buf_slice(&bytes), JKS_MAGIC))
+        status = error_set(err, ST_INVALID,
+                           "%s is a JKS file; convert it with: keytool -importkeystore "
+                           "-srckeystore %s -destkeystore %s.p12 -deststoretype PKCS12",
+                           path, path, path);
+    if (status == ST_OK) {
+        BIO *in = BIO_new_mem_buf(bytes.data, (int)bytes.len);
+        if (pkcs12)
+            status = parse_pkcs12(b, in, path, password, err);
+        else
+            parse_pem(b, in, password);
+        BIO_free(in);
+    }
+    buf_fini(&bytes);
+    return status;
+}
+
+static enum status use_identity(SSL_CTX *ssl, const struct tls_options *o, struct error *err)
+{
+    struct bundle own = {0};
+    struct bundle separate = {0};
+    enum status status = read_bundle(&own, o->cert_file, o->cert_pkcs12, o->key_password, err);
+    if (status == ST_OK && o->key_file)
+        status = read_bundle(&separate, o->key_file, false, o->key_password, err);
+    EVP_PKEY *key = o->key_file ? separate.key : own.key;
+    X509 *certificate = sk_X509_shift(own.certificates);
+    if (status == ST_OK && !certificate)
+        status = failed(err, "holds no certificate", o->cert_file);
+    if (status == ST_OK && !key)
+        status = failed(err, "holds no private key, or one under another password",
+                        o->key_file ? o->key_file : o->cert_file);
+    if (status == ST_OK && !SSL_CTX_use_cert_and_key(ssl, certificate, key, own.certificates, 1))
+        status = failed(err, "cannot be used with its key", o->cert_file);
+    X509_free(certificate);
+    bundle_fini(&own);
+    bundle_fini(&separate);
+    return status;
+}
+
+static enum status use_authorities(SSL_CTX *ssl, const struct tls_options *o, struct error *err)
+{
+    struct bundle trusted = {0};
+    enum status status = read_bundle(&trusted, o->ca_file, o->ca_pkcs12, o->ca_password, err);
+    if (status == ST_OK && sk_X509_num(trusted.certificates) == 0)
+        status = failed(err, "holds no certificate", o->ca_file);
+    for (int i = 0; i < sk_X509_num(trusted.certificates); i++) {
+        X509_STORE_add_cert(SSL_CTX_get_cert_store(ssl), sk_X509_value(trusted.certificates, i));
+        SSL_CTX_add_client_CA(ssl, sk_X509_value(trusted.certificates, i));
+    }
+    /* Java and Go trust every certificate given, root or not. */
+    X509_STORE_set_flags(SSL_CTX_get_cert_store(ssl), X509_V_FLAG_PARTIAL_CHAIN);
+    bundle_fini(&trusted);
+    return status;
+}
+
+static int select_protocol(SSL *session, const uint8_t **out, uint8_t *out_len,
+                           const uint8_t *offered, unsigned offered_len, void *unused)
+{
+    (void)session;
+    (void)unused;
+    return SSL_select_next_proto((uint8_t **)out, out_len, (const uint8_t *)PROTOCOLS,
+                                 sizeof PROTOCOLS - 1, offered,
+                                 offered_len) == OPENSSL_NPN_NEGOTIATED
+               ? SSL_TLSEXT_ERR_OK
+               : SSL_TLSEXT_ERR_NOACK;
+}
+
+static int verify_mode(const struct tls_options *o)
+{
+    if (!o->server || o->client_auth == TLS_CLIENTS_OPTIONAL)
+        return SSL_VERIFY_PEER;
+    return o->client_auth == TLS_CLIENTS_REQUIRED
+               ? SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT
+               : SSL_VERIFY_NONE;
+}
+
+static SSL_CTX *load(const struct tls_options *o, struct error *err)
+{
+    SSL_CTX *ssl = SSL_CTX_new(o->server ? TLS_server_method() : TLS_client_method());
+    SSL_CTX_set_min_proto_version(ssl, o->least_version ? o->least_version : TLS1_2_VERSION);
+    /* Without resumption, every connection is checked against the authorities of the moment. */
+    SSL_CTX_set_options(ssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+    SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(ssl, 0);
+    SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_verify(ssl, verify_mode(o), NULL);
+    if (o->http && o->server)
+        SSL_CTX_set_alpn_select_cb(ssl, select_protocol, NULL);
+    else if (o->http)
+        SSL_CTX_set_alpn_protos(ssl, (const uint8_t *)PROTOCOLS, 1 + PROTOCOLS[0]);
+    if (!o->server && !o->ca_file)
+        SSL_CTX_set_default_verify_paths(ssl);
+    if ((o->cert_file && use_identity(ssl, o, err)) ||
+        (o->ca_file && use_authorities(ssl, o, err))) {
+        SSL_CTX_free(ssl);
+        return NULL;
+    }
+    return ssl;
+}
+
+static uint64_t stamp_files(const struct tls_options *o)
+{
+    const char *paths[] = {o->cert_file, o->key_file, o->ca_file};
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
+        struct stat file;
+        if (paths[i] && stat(paths[i], &file) == 0) {
+            int64_t facts[] = {(int64_t)file.st_ino, file.st_size, file.st_ctim.tv_sec,
+                               file.st_ctim.tv_nsec};
+            stamp = map_hash(stamp, slice_of(facts, sizeof facts));
+        }
+    }
+    return stamp;
+}
+
+struct tls_context *tls_context_new(const struct tls_options *options, struct error *err)
+{
+    uint64_t stamp = stamp_files(options);
+    SSL_CTX *ssl = load(options, err);
+    if (!ssl)
+        return NULL;
+    struct tls_context *context = xmalloc(sizeof *context);
+    *context = (struct tls_context){*options, ssl, stamp};
+    return context;
+}
+
+void tls_context_free(struct tls_context *context)
+{
+    if (context)
+        SSL_CTX_free(context->current);
+    free(context);
+}
+
+static void reload_if_changed(struct tls_context *context)
+{
+    uint64_t stamp = stamp_files(&context->options);
+    if (stamp == context->files_stamp)
+        return;
+    context->files_stamp = stamp;
+    struct error err;
+    SSL_CTX *fresh = load(&context->options, &err);
+    if (!fresh) {
+        log_warning("keeping the earlier TLS certificates: %s", err.message);
+        return;
+    }
+    SSL_CTX_free(context->current);
+    context->current = fresh;
+    log_info("reloaded the TLS certificates");
+}
+
+SSL *tls_session_new(struct tls_context *context, const char *host)
+{
+    reload_if_changed(context);
+    SSL *session = SSL_new(context->current);
+    SSL_set_bio(session, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    if (context->options.server) {
+        SSL_set_accept_state(session);
+        return session;
+    }
+    SSL_set_connect_state(session);
+    if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), host)) {
+        SSL_set1_host(session, host);
+        SSL_set_tlsext_host_name(session, host);
+    }
+    return session;
+}
+
+void tls_describe_failure(SSL *session, struct error *err)
+{
+    long verdict = SSL_get_verify_result(session);
+    const char *reason = verdict != X509_V_OK ? X509_verify_cert_error_string(verdict)
+                                              : ERR_reason_error_string(ERR_peek_last_error());
+    error_set(err, ST_IO, "TLS: %s", reason ? reason : "closed by the other side");
+    ERR_clear_error();
+}
+
+static X509_NAME *peer_name(SSL *session)
+{
+    X509 *certificate = session ? SSL_get0_peer_certificate(session) : NULL;
+    return certificate ? X509_get_subject_name(certificate) : NULL;
+}
+
+bool tls_peer_subject(SSL *session, struct buf *out)
+{
+    X509_NAME *name = peer_name(session);
+    if (!name)
+        return false;
+    BIO *text = BIO_new(BIO_s_mem());
+    X509_NAME_print_ex(text, name, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB);
+    char *data;
+    long len = BIO_get_mem_data(text, &data);
+    buf_append(out, slice_of(data, (size_t)len));
+    BIO_free(text);
+    return true;
+}
+
+bool tls_peer_common_name(SSL *session, struct buf *out)
+{
+    X509_NAME *name = peer_name(session);
+    int index = name ? X509_NAME_get_index_by_NID(name, NID_commonName, -1) : -1;
+    if (index < 0)
+        return false;
+    uint8_t *text;
+    int len =
+        ASN1_STRING_to_UTF8(&text, X509_NAME_ENTRY_get_data(X509_NAME_get_entry(name, index)));
+    if (len < 0)
+        return false;
+    buf_append(out, slice_of(text, (size_t)len));
+    OPENSSL_free(text);
+    return true;
+}

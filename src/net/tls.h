@@ -1,0 +1,44 @@
+/* Certificates and keys, read again when their files change. A context belongs to one thread. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+
+enum tls_client_auth {
+    TLS_CLIENTS_UNCHECKED,
+    TLS_CLIENTS_OPTIONAL,
+    TLS_CLIENTS_REQUIRED
+};
+
+/* Each file is PEM, or PKCS12 if its `_pkcs12` is set. NULL: none. Strings are borrowed. */
+struct tls_options {
+    bool server;
+    bool http; /* negotiate h2 or http/1.1 */
+    const char *cert_file;
+    const char *key_file; /* NULL: the key is in cert_file */
+    const char *key_password;
+    bool cert_pkcs12;
+    const char *ca_file; /* a client without one trusts the system's authorities */
+    const char *ca_password;
+    bool ca_pkcs12;
+    enum tls_client_auth client_auth;
+    int least_version; /* such as TLS1_3_VERSION; 0: 1.2 */
+};
+
+struct tls_context;
+
+struct tls_context *tls_context_new(const struct tls_options *options, struct error *err);
+/* Takes NULL. */
+void tls_context_free(struct tls_context *context);
+
+/* A session over memory buffers. A client's checks that the certificate is for `host`. */
+SSL *tls_session_new(struct tls_context *context, const char *host);
+
+/* Why the last call on the session failed. */
+void tls_describe_failure(SSL *session, struct error *err);
+
+/* Append a name from the peer's verified certificate; false if it has none. */
+bool tls_peer_subject(SSL *session, struct buf *out); /* in RFC 2253 form */
+bool tls_peer_common_name(SSL *session, struct buf *out);
