@@ -6,13 +6,12 @@
 #pragma once
 
 #include "keyspace/model.h"
+#include "keyspace/peer.h"
 #include "store/store.h"
 
 enum {
     /* How long proposals and barriers wait for a store that does not answer. */
     KEYSPACE_WAIT_MS = 7000,
-    KEYSPACE_RECORD_LAG_MS = 30000,
-    KEYSPACE_CHECKPOINT_BYTES = 16 * MIB,
 };
 
 struct keyspace;
@@ -24,7 +23,9 @@ struct keyspace_config {
     uint64_t checkpoint_bytes; /* the least journal between checkpoints */
     uint64_t record_lag_ms;    /* writers are slowed as the records near this far behind */
     const char *client_address;
-    uint64_t random; /* fresh for each keyspace_new */
+    uint64_t member_id;         /* positive, and the same each time that this proxy starts */
+    struct peer_network *peers; /* NULL on an exclusive store */
+    uint64_t random;            /* fresh for each keyspace_new */
     /* The keyspace cannot go on, as when its journal is corrupt. It still needs stopping. */
     void (*failed)(void *context, const struct error *);
     void *context;
@@ -45,8 +46,10 @@ struct proposal {
 
     /* The keyspace's own. */
     struct list link;
-    uint64_t id;
-    uint32_t txns_before_done;
+    int64_t id;
+    bool from_follower;
+    uint64_t proposed_ms;
+    size_t items_before_done;
     size_t result_start;
     size_t result_len;
 };
@@ -81,6 +84,8 @@ struct keyspace_member {
 struct keyspace_stats {
     bool sequencer;
     uint64_t epoch;
+    uint64_t sequence; /* of the last journal entry applied */
+    bool disk_full;
     uint64_t checkpoints;
     uint64_t record_backlog; /* keys; an unfinished audit counts as one */
     uint64_t record_lag_ms;
@@ -113,4 +118,6 @@ const struct keyspace_member *keyspace_members(const struct keyspace *ks, size_t
 
 /* Random and fixed when the keyspace was made: positive, and known once it serves. */
 uint64_t keyspace_id(const struct keyspace *ks);
+uint64_t keyspace_member_id(const struct keyspace *ks);
+uint64_t keyspace_epoch(const struct keyspace *ks);
 struct keyspace_stats keyspace_stats(const struct keyspace *ks);

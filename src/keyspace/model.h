@@ -50,6 +50,8 @@ struct model_access {
     /* The transaction ends a session or lease. The changes that it reports are that owner's keys.
      */
     void (*owner_ended)(struct model_access *, int64_t owner);
+    /* The changes reported so far have been taken back. */
+    void (*undone)(struct model_access *);
 };
 
 /* The first member of a protocol's own struct. */
@@ -115,3 +117,21 @@ struct model_ops {
     /* Appends the result that tells a client that its whole command was refused, and why. */
     void (*refuse)(const struct model *, struct slice command, const char *why, struct buf *result);
 };
+
+static inline bool key_range_unbounded(struct key_range range)
+{
+    return range.end.len == 1 && range.end.data[0] == 0;
+}
+
+/* For a key that is not below the range's start. */
+static inline bool key_range_reaches(struct key_range range, struct slice key)
+{
+    if (!range.end.len)
+        return slice_equal(key, range.start);
+    return key_range_unbounded(range) || slice_compare(key, range.end) < 0;
+}
+
+static inline bool key_range_holds(struct key_range range, struct slice key)
+{
+    return slice_compare(key, range.start) >= 0 && key_range_reaches(range, key);
+}

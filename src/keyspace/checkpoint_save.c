@@ -1,0 +1,193 @@
+/* Writes a checkpoint in slices between other work: chunks, then the manifest, and only once that
+ * is acknowledged, the deletes that it permits. */
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "keyspace/core.h"
+
+enum {
+    RETRY_AFTER_FAILURE_MS = 2000
+};
+
+enum save_state {
+    SAVE_CHUNKS,
+    SAVE_MANIFEST,
+    SAVE_TRIM
+};
+
+struct checkpoint_save {
+    struct store_write write;
+    struct store_put put;
+    struct store_range ranges[3];
+    struct keyspace *ks; /* NULL once abandoned */
+    enum save_state state;
+    bool writing;
+    bool imaging;
+    struct timer slice;
+    struct arena key_memory;
+    struct buf value;
+    struct keyspace_manifest manifest;
+    uint64_t journal_bytes; /* that it covers */
+    int64_t trim_below;
+    uint32_t shards_trimmed;
+};
+
+static void save_free(struct checkpoint_save *s)
+{
+    arena_fini(&s->write.request.memory);
+    arena_fini(&s->key_memory);
+    buf_fini(&s->value);
+    free(s);
+}
+
+void checkpoint_abandon_save(struct keyspace *ks)
+{
+    struct checkpoint_save *s = ks->save;
+    if (!s)
+        return;
+    ks->save = NULL;
+    s->ks = NULL;
+    timer_stop(&s->slice);
+    if (s->imaging)
+        ks->model->ops->image_end(ks->model);
+    if (!s->writing)
+        save_free(s);
+}
+
+static void submit(struct checkpoint_save *s, uint32_t shard, size_t put_count, size_t range_count)
+{
+    s->write.request.shard = shard;
+    s->write.put_count = put_count;
+    s->write.range_count = range_count;
+    s->writing = true;
+    store_write(s->ks->store, &s->write);
+}
+
+static void put_value(struct checkpoint_save *s, struct slice key, struct slice partition)
+{
+    seal_end(&s->value);
+    s->put = (struct store_put){.key = key,
+                                .value = buf_slice(&s->value),
+                                .identity = s->ks->layout.identity_prefix,
+                                .partition_key = partition};
+    submit(s, store_route(s->ks->store, partition.len ? partition : key), 1, 0);
+}
+
+static void fill_chunk(struct timer *timer)
+{
+    struct checkpoint_save *s = CONTAINER_OF(timer, struct checkpoint_save, slice);
+    struct model *model = s->ks->model;
+    struct keyspace_manifest *manifest = &s->manifest;
+    if (!s->value.len) {
+        seal_begin(&s->value);
+        keyspace_chunk_encode(&s->value, &(struct keyspace_chunk){manifest->position.sequence,
+                                                                  manifest->chunk_count,
+                                                                  KEYSPACE_SECTION_MODEL});
+    }
+    s->imaging = model->ops->image_next(model, &s->value);
+    if (!s->imaging)
+        model->ops->image_end(model);
+    if (s->imaging && s->value.len < ENTRY_BYTES) {
+        timer_start(timer, 0);
+        return;
+    }
+    manifest->bytes += (int64_t)s->value.len;
+    put_value(s,
+              layout_chunk_key(&s->ks->layout, &s->key_memory, &manifest->position,
+                               manifest->chunk_count++),
+              (struct slice){0});
+}
+
+static void put_manifest(struct checkpoint_save *s)
+{
+    const struct layout *layout = &s->ks->layout;
+    s->state = SAVE_MANIFEST;
+    seal_begin(&s->value);
+    keyspace_manifest_encode(&s->value, &s->manifest);
+    put_value(s, layout_manifest_key(layout, &s->key_memory, s->manifest.position.sequence),
+              layout->partition);
+}
+
+static void manifest_acknowledged(struct checkpoint_save *s)
+{
+    struct keyspace *ks = s->ks;
+    int64_t sequence = s->manifest.position.sequence;
+    /* On a shared store the previous one stays, for proxies that are loading it or lag a little. */
+    s->trim_below = ks->store->exclusive ? sequence : ks->checkpoint_sequence;
+    s->state = SAVE_TRIM;
+    ks->checkpoint_sequence = sequence;
+    ks->checkpoint_size = (uint64_t)s->manifest.bytes;
+    ks->journal_bytes -= s->journal_bytes;
+    ks->checkpoints++;
+}
+
+/* The entry at `trim_below` stays, so the newest is never trimmed. The journal's shard goes first,
+ * so that no manifest outlives its chunks. */
+static void trim_next_shard(struct checkpoint_save *s)
+{
+    const struct layout *layout = &s->ks->layout;
+    struct arena *memory = &s->key_memory;
+    s->ranges[0] = (struct store_range){
+        layout_chunk_key(layout, memory, &(struct keyspace_position){0}, 0),
+        layout_chunk_key(layout, memory, &(struct keyspace_position){.sequence = s->trim_below},
+                         0)};
+    s->ranges[1] = (struct store_range){layout_manifest_key(layout, memory, 0),
+                                        layout_manifest_key(layout, memory, s->trim_below)};
+    s->ranges[2] = (struct store_range){layout_entry_key(layout, memory, 0),
+                                        layout_entry_key(layout, memory, s->trim_below)};
+    uint32_t shard = (journal_shard(s->ks) + s->shards_trimmed) % s->ks->store->shard_count;
+    submit(s, shard, 0, s->shards_trimmed++ == 0 ? ARRAY_LEN(s->ranges) : 1);
+}
+
+static void written(struct store_write *write)
+{
+    struct checkpoint_save *s = CONTAINER_OF(write, struct checkpoint_save, write);
+    struct keyspace *ks = s->ks;
+    s->writing = false;
+    if (!ks) {
+        save_free(s);
+        return;
+    }
+    if (write->request.error.status != ST_OK) {
+        struct error why = write->request.error;
+        log_warning("keyspace %s: checkpoint %" PRId64 " is put off: %s", ks->config.name,
+                    s->manifest.position.sequence, why.message);
+        ks->checkpoint_due_ms = keyspace_now_ms(ks) + RETRY_AFTER_FAILURE_MS;
+        checkpoint_abandon_save(ks);
+        keyspace_survives(ks, &why);
+        return;
+    }
+    arena_reset(&s->key_memory);
+    s->value.len = 0;
+    if (s->state == SAVE_MANIFEST)
+        manifest_acknowledged(s);
+    if (s->state == SAVE_CHUNKS && s->imaging)
+        timer_start(&s->slice, 0);
+    else if (s->state == SAVE_CHUNKS)
+        put_manifest(s);
+    else if (s->trim_below && s->shards_trimmed < ks->store->shard_count)
+        trim_next_shard(s);
+    else
+        checkpoint_abandon_save(ks);
+}
+
+void checkpoint_save_if_due(struct keyspace *ks)
+{
+    /* Never twice at one position: a late chunk of the first try could land in the second. */
+    if (ks->save || ks->stopped ||
+        ks->journal_bytes < MAX(ks->config.checkpoint_bytes, ks->checkpoint_size) ||
+        ks->position.sequence <= ks->attempted_sequence ||
+        keyspace_now_ms(ks) < ks->checkpoint_due_ms)
+        return;
+    struct checkpoint_save *s = ks->save = xcalloc(1, sizeof *s);
+    s->ks = ks;
+    s->write = (struct store_write){.puts = &s->put, .ranges = s->ranges, .done = written};
+    s->manifest.position = ks->position;
+    s->journal_bytes = ks->journal_bytes;
+    s->imaging = true;
+    ks->attempted_sequence = ks->position.sequence;
+    ks->model->ops->image_begin(ks->model);
+    timer_init(&s->slice, ks->scheduler, fill_chunk);
+    timer_start(&s->slice, 0);
+}

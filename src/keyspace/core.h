@@ -1,0 +1,249 @@
+/* The inside of a keyspace, for the files of this folder.
+ *
+ *   claiming -> loading -> following <-> leading
+ *                  ^----------/  (the journal was trimmed past us)
+ *
+ * Following is also how a lone proxy replays its journal before it leads.
+ *
+ * A job that waits for the store may be abandoned. It then no longer touches the keyspace, and
+ * frees itself when its last request has come back. */
+#pragma once
+
+#include "keyspace/keyspace.h"
+#include "keyspace/layout.h"
+
+enum {
+    ENTRY_BYTES = 1 * MIB, /* also of a chunk */
+    RETRY_MS = 100,
+    /* On a shared store the sequencer appends at least this often, to show that it lives. */
+    HEARTBEAT_MS = 500,
+};
+
+enum phase {
+    PHASE_CLAIMING,
+    PHASE_LOADING,
+    PHASE_FOLLOWING,
+    PHASE_LEADING,
+    PHASE_ENDED
+};
+
+/* Urgent proposals keep their own order. */
+enum lane {
+    LANE_URGENT,
+    LANE_NORMAL,
+    LANES
+};
+
+/* Transactions that this proxy has evaluated, and whose fate it does not know yet. */
+struct batch {
+    struct list link;
+    struct buf items;
+    size_t item_count;
+    struct buf results;
+    struct list proposals;
+    int64_t epoch;
+    int64_t last_index; /* 0 if it needs no entry */
+};
+
+struct sequencer {
+    struct list batches; /* they outlast the epoch, until replay has decided them */
+    struct list appends;
+    size_t append_count;
+    int64_t next_index;
+    int64_t led_epoch;
+    uint64_t map_generation;
+    bool deadlines_due;
+    uint64_t roster_due_ms;
+    struct list followers;
+    struct list callers; /* links that have yet to be admitted */
+};
+
+struct follower {
+    struct journal_read *read;
+    struct append *opening;
+    bool read_again;
+    struct timer timer;
+    struct buf pushed; /* entries that came during a read */
+    struct peer_link *link;
+    int64_t hello_id; /* 0 once the sequencer has journalled it */
+    unsigned link_failures;
+    uint64_t link_failed_ms;
+    int64_t next_id;
+    struct list forwarded[LANES];
+};
+
+struct keyspace {
+    struct keyspace_config config;
+    struct scheduler *scheduler;
+    struct store *store;
+    struct model *model;
+    struct arena memory;
+    struct layout layout;
+    uint64_t random;
+    int64_t id;
+    int64_t incarnation;
+
+    enum phase phase;
+    bool serving;
+    bool disk_full;
+    bool troubled; /* a failure of the store has been logged, and nothing has worked since */
+    struct list observers;
+    struct timer tick;
+    struct timer retry;
+    struct claim *claim;
+    struct checkpoint_load *load;
+
+    /* What has been applied. */
+    struct keyspace_position position;
+    struct buf partial; /* of a batch that spans entries */
+    int64_t opener;     /* the incarnation that opened the epoch, if replay has seen it */
+    uint64_t counted_ms;
+    uint64_t transactions;
+    struct arena roster_memory;
+    struct keyspace_member *members;
+    size_t member_count;
+    size_t rank; /* among the followers */
+    const char *sequencer_address;
+
+    struct list queue[LANES];
+    struct task dispatch;
+    struct list barriers_waiting, barriers_sent;
+    struct proposal barrier_proposal;
+
+    struct sequencer sequencer;
+    struct follower follower;
+
+    struct checkpoint_save *save;
+    int64_t checkpoint_sequence; /* the newest known */
+    int64_t attempted_sequence;
+    uint64_t checkpoint_due_ms;
+    uint64_t checkpoint_size;
+    uint64_t journal_bytes; /* since that checkpoint */
+    uint64_t checkpoints;
+
+    struct projector *projector;
+    uint16_t audit_number;
+    uint64_t record_repairs;
+
+    void (*stopped)(void *context); /* set once stopping */
+    void *stopped_context;
+    uint64_t stop_deadline_ms;
+};
+
+static inline uint64_t keyspace_now_ms(const struct keyspace *ks)
+{
+    return scheduler_now_ms(ks->scheduler);
+}
+
+static inline struct model_time keyspace_time(const struct keyspace *ks)
+{
+    return (struct model_time){keyspace_now_ms(ks), ks->scheduler->wall_ms(ks->scheduler)};
+}
+
+static inline uint32_t journal_shard(const struct keyspace *ks)
+{
+    return store_route(ks->store, ks->layout.partition);
+}
+
+/* keyspace.c */
+
+void keyspace_set_serving(struct keyspace *ks, bool serving);
+void keyspace_fail(struct keyspace *ks, const struct error *why);
+/* Notes a request that the store has failed. False if that has ended the keyspace. */
+bool keyspace_survives(struct keyspace *ks, const struct error *why);
+void keyspace_claimed(struct keyspace *ks, const struct keyspace_claim *claim);
+void keyspace_reload(struct keyspace *ks);
+void keyspace_retry_later(struct keyspace *ks);
+void keyspace_lead(struct keyspace *ks);
+void keyspace_end_epoch(struct keyspace *ks, const char *why);
+
+/* proposals.c */
+
+static inline enum lane lane_of(const struct proposal *p)
+{
+    return p->urgent ? LANE_URGENT : LANE_NORMAL;
+}
+
+static inline struct proposal *proposal_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct proposal, link);
+}
+
+void proposals_init(struct keyspace *ks);
+/* Puts proposals that are known to have had no effect back at the head of their queues. */
+void proposals_requeue(struct keyspace *ks, struct list *proposals);
+/* Fails all of them: with `status` if they have not left, and otherwise with ST_UNKNOWN. */
+void proposals_fail(struct keyspace *ks, enum status status);
+void proposals_expire(struct keyspace *ks);
+
+/* claims.c */
+
+void claim_start(struct keyspace *ks);
+void claim_abandon(struct keyspace *ks);
+
+/* replay.c */
+
+/* Takes the next entry of the journal. False if the keyspace has failed or begun to reload. */
+bool replay_entry(struct keyspace *ks, int64_t sequence, struct slice sealed);
+/* The same for an entry that is known to be whole. */
+bool replay_contents(struct keyspace *ks, const struct keyspace_entry *entry, struct slice piece);
+/* Applies items, and completes the proposals of `own`, if there is one, in between. */
+bool replay_batch(struct keyspace *ks, struct slice items, struct batch *own);
+void replay_reset(struct keyspace *ks);
+
+/* Begin, append the body, and end with what begin returned. */
+size_t item_begin(struct buf *items, enum keyspace_item_kind kind);
+void item_end(struct buf *items, size_t start);
+
+/* roster.c */
+
+struct keyspace_proxy roster_self(const struct keyspace *ks);
+bool roster_apply(struct keyspace *ks, struct slice bytes);
+void roster_reset(struct keyspace *ks);
+
+/* sequencer.c */
+
+void sequencer_init(struct keyspace *ks);
+void sequencer_begin(struct keyspace *ks);
+void sequencer_dispatch(struct keyspace *ks);
+void sequencer_end(struct keyspace *ks);
+/* With a full disk: decides what needs no entry, and refuses the rest. */
+void sequencer_dispatch_read_only(struct keyspace *ks);
+/* Replay has found that the remaining batches did not count. */
+void sequencer_void_batches(struct keyspace *ks);
+void batch_free(struct batch *b);
+
+/* followers.c: the sequencer's side of the peer links. */
+
+void followers_accept(void *keyspace, struct peer_link *link);
+/* Admits or dismisses callers, now that the epoch or the role has changed. */
+void followers_review(struct keyspace *ks);
+void followers_dismiss(struct keyspace *ks);
+void followers_push(struct keyspace *ks, int64_t sequence, struct slice sealed);
+void followers_write_roster(const struct keyspace *ks, struct buf *out);
+/* False if the command must be dropped, since its link has been replaced or closed. */
+bool followers_ticket(const struct proposal *p, struct keyspace_ticket *ticket);
+
+/* follower.c */
+
+void follower_init(struct keyspace *ks);
+void follower_begin(struct keyspace *ks);
+void follower_end(struct keyspace *ks);
+void follower_read_soon(struct keyspace *ks, uint64_t delay_ms);
+void follower_pushed(struct keyspace *ks, struct slice message);
+
+/* forwarder.c: a follower's side of its link to the sequencer. */
+
+void forwarder_connect(struct keyspace *ks);
+void forwarder_disconnect(struct keyspace *ks);
+void forwarder_dispatch(struct keyspace *ks);
+void forwarder_ticket(struct keyspace *ks, int64_t id, struct slice result);
+void forwarder_new_epoch(struct keyspace *ks);
+
+/* checkpoint_load.c and checkpoint_save.c */
+
+void checkpoint_load(struct keyspace *ks);
+void checkpoint_abandon_load(struct keyspace *ks);
+/* Between batches. */
+void checkpoint_save_if_due(struct keyspace *ks);
+void checkpoint_abandon_save(struct keyspace *ks);

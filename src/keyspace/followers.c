@@ -1,0 +1,224 @@
+/* The sequencer's side of the peer links: takes followers' commands, and passes them each entry
+ * that the store has acknowledged, which saves them a read.
+ *
+ * A link begins with a hello, whose ticket is journalled like any command's. From then on nothing
+ * from that follower's earlier links is evaluated, so the ticket tells it what never will be. */
+#include "base/memory.h"
+#include "keyspace/core.h"
+
+enum {
+    /* Past this a follower misses entries, and reads them from the store. */
+    PUSH_BYTES_MAX = 64 * MIB,
+    FOLLOWERS_MAX = 1024, /* incarnations in one epoch */
+};
+
+struct remote {
+    struct list link;
+    struct keyspace *ks;
+    struct peer_link *peer; /* NULL once closed */
+    struct buf hello_bytes;
+    struct keyspace_hello hello;
+    bool admitted;
+};
+
+struct forwarded {
+    struct proposal proposal;
+    struct keyspace *ks;
+    int64_t epoch;
+    struct keyspace_ticket hello;
+    uint8_t command[];
+};
+
+static struct remote *remote_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct remote, link);
+}
+
+static void hang_up(struct remote *r)
+{
+    if (r->peer)
+        r->ks->config.peers->close(r->peer);
+    r->peer = NULL;
+    r->ks->sequencer.roster_due_ms = 0;
+}
+
+static void remote_free(struct remote *r)
+{
+    hang_up(r);
+    list_remove(&r->link);
+    buf_fini(&r->hello_bytes);
+    free(r);
+}
+
+static struct remote *find(const struct keyspace *ks, int64_t origin)
+{
+    list_for_each (link, &ks->sequencer.followers)
+        if (remote_at(link)->hello.ticket.origin == origin)
+            return remote_at(link);
+    return NULL;
+}
+
+static struct remote *sender_of(const struct forwarded *f)
+{
+    struct remote *r = find(f->ks, f->hello.origin);
+    return r && r->peer && r->hello.epoch == f->epoch && r->hello.ticket.id == f->hello.id ? r
+                                                                                           : NULL;
+}
+
+bool followers_ticket(const struct proposal *p, struct keyspace_ticket *ticket)
+{
+    const struct forwarded *f = CONTAINER_OF(p, struct forwarded, proposal);
+    *ticket = (struct keyspace_ticket){f->hello.origin, p->id};
+    return sender_of(f) != NULL;
+}
+
+static void forwarded_done(struct proposal *p, enum status status, struct slice result)
+{
+    (void)result;
+    struct forwarded *f = CONTAINER_OF(p, struct forwarded, proposal);
+    struct remote *r = status == ST_OK ? NULL : sender_of(f);
+    if (r)
+        hang_up(r); /* its later commands must not pass this one */
+    free(f);
+}
+
+static void propose(struct remote *r, int64_t id, bool urgent, struct slice command)
+{
+    struct forwarded *f = xmalloc(sizeof *f + command.len);
+    *f = (struct forwarded){.proposal = {.command = slice_of(f->command, command.len),
+                                         .urgent = urgent,
+                                         .done = forwarded_done,
+                                         .id = id,
+                                         .from_follower = true},
+                            .ks = r->ks,
+                            .epoch = r->hello.epoch,
+                            .hello = r->hello.ticket};
+    slice_copy(f->command, command);
+    keyspace_propose(r->ks, &f->proposal);
+}
+
+static void admit(struct keyspace *ks, struct remote *r)
+{
+    struct remote *earlier = find(ks, r->hello.ticket.origin);
+    size_t count = 0;
+    list_for_each (link, &ks->sequencer.followers)
+        count++;
+    if (earlier ? earlier->hello.ticket.id >= r->hello.ticket.id : count == FOLLOWERS_MAX) {
+        remote_free(r);
+        return;
+    }
+    if (earlier)
+        remote_free(earlier);
+    r->admitted = true;
+    list_remove(&r->link);
+    list_append(&ks->sequencer.followers, &r->link);
+    ks->sequencer.roster_due_ms = 0;
+    propose(r, r->hello.ticket.id, true, (struct slice){0});
+}
+
+static void review(struct keyspace *ks, struct remote *r)
+{
+    int64_t epoch = r->hello.epoch;
+    bool current = epoch == ks->position.epoch;
+    /* A follower can read our opening before we do. */
+    bool may_yet_lead = ks->phase == PHASE_FOLLOWING &&
+                        (epoch > ks->position.epoch || (current && ks->opener == ks->incarnation &&
+                                                        ks->sequencer.led_epoch != epoch));
+    if (ks->stopped ||
+        (r->hello_bytes.len && !may_yet_lead && (ks->phase != PHASE_LEADING || !current)))
+        remote_free(r);
+    else if (r->hello_bytes.len && !may_yet_lead)
+        admit(ks, r);
+}
+
+void followers_review(struct keyspace *ks)
+{
+    list_for_each (link, &ks->sequencer.callers)
+        review(ks, remote_at(link));
+}
+
+static void lost(struct peer_link *peer, const struct error *why)
+{
+    (void)why;
+    struct remote *r = peer->owner;
+    r->peer = NULL;
+    if (r->admitted)
+        hang_up(r);
+    else
+        remote_free(r);
+}
+
+static void received(struct peer_link *peer, struct slice message)
+{
+    struct remote *r = peer->owner;
+    struct jute_reader in = jute_reader_of(message, NULL);
+    uint8_t kind = jute_read_byte(&in);
+    struct keyspace_command command;
+    if (r->admitted) {
+        if (kind == KEYSPACE_MESSAGE_COMMAND && keyspace_command_decode(&in, &command))
+            propose(r, command.id, command.urgent, in.rest);
+        else
+            hang_up(r);
+        return;
+    }
+    buf_set(&r->hello_bytes, in.rest);
+    in = jute_reader_of(buf_slice(&r->hello_bytes), NULL);
+    if (kind == KEYSPACE_MESSAGE_HELLO && keyspace_hello_decode(&in, &r->hello))
+        review(r->ks, r);
+    else
+        remote_free(r);
+}
+
+void followers_accept(void *keyspace, struct peer_link *link)
+{
+    struct remote *r = xcalloc(1, sizeof *r);
+    r->ks = keyspace;
+    r->peer = link;
+    *link = (struct peer_link){received, lost, r};
+    list_append(&r->ks->sequencer.callers, &r->link);
+    review(r->ks, r);
+}
+
+void followers_dismiss(struct keyspace *ks)
+{
+    list_for_each (link, &ks->sequencer.followers)
+        remote_free(remote_at(link));
+    for (int lane = 0; lane < LANES; lane++) {
+        list_for_each (link, &ks->queue[lane]) {
+            struct proposal *p = proposal_at(link);
+            if (p->from_follower) {
+                list_remove(link);
+                p->done(p, ST_UNAVAILABLE, (struct slice){0});
+            }
+        }
+    }
+}
+
+void followers_push(struct keyspace *ks, int64_t sequence, struct slice sealed)
+{
+    struct peer_network *peers = ks->config.peers;
+    if (list_empty(&ks->sequencer.followers))
+        return;
+    struct buf head = {0};
+    jute_write_byte(&head, KEYSPACE_MESSAGE_ENTRY);
+    jute_write_long(&head, sequence);
+    list_for_each (link, &ks->sequencer.followers) {
+        struct remote *r = remote_at(link);
+        if (r->peer && peers->unsent_bytes(r->peer) < PUSH_BYTES_MAX)
+            peers->send(r->peer, buf_slice(&head), sealed);
+    }
+    buf_fini(&head);
+}
+
+void followers_write_roster(const struct keyspace *ks, struct buf *out)
+{
+    int32_t count = 1;
+    list_for_each (link, &ks->sequencer.followers)
+        count += remote_at(link)->peer != NULL;
+    jute_write_int(out, count);
+    struct keyspace_proxy self = roster_self(ks);
+    keyspace_proxy_encode(out, &self);
+    list_for_each (link, &ks->sequencer.followers)
+        if (remote_at(link)->peer)
+            keyspace_proxy_encode(out, &remote_at(link)->hello.proxy);
+}

@@ -1,0 +1,262 @@
+/* A keyspace's life: its phases, and whether it serves. */
+#include <assert.h>
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "keyspace/core.h"
+#include "keyspace/projector.h"
+
+enum {
+    TICK_MS = 100,
+    STOP_POLL_MS = 5,
+    STOP_WAIT_MS = 5000 /* for the records to catch up */
+};
+
+void keyspace_set_serving(struct keyspace *ks, bool serving)
+{
+    if (ks->serving == serving || (serving && ks->stopped))
+        return;
+    ks->serving = serving;
+    list_for_each (link, &ks->observers) {
+        struct keyspace_observer *observer = CONTAINER_OF(link, struct keyspace_observer, link);
+        observer->serving_changed(observer, serving);
+    }
+    if (!serving)
+        proposals_fail(ks, ks->stopped ? ST_CLOSED : ST_UNAVAILABLE);
+}
+
+static void leave_phase(struct keyspace *ks, enum phase next)
+{
+    enum phase left = ks->phase;
+    ks->phase = next;
+    timer_stop(&ks->retry);
+    claim_abandon(ks);
+    checkpoint_abandon_load(ks);
+    if (left == PHASE_FOLLOWING)
+        follower_end(ks);
+    if (left == PHASE_LEADING) {
+        checkpoint_abandon_save(ks);
+        projector_abandon(ks);
+        followers_dismiss(ks);
+        sequencer_end(ks);
+    }
+}
+
+void keyspace_fail(struct keyspace *ks, const struct error *why)
+{
+    if (ks->phase == PHASE_ENDED)
+        return;
+    struct error err = *why;
+    error_wrap(&err, "keyspace %s", ks->config.name);
+    leave_phase(ks, PHASE_ENDED);
+    keyspace_set_serving(ks, false);
+    ks->config.failed(ks->config.context, &err);
+}
+
+bool keyspace_survives(struct keyspace *ks, const struct error *why)
+{
+    if (why->status == ST_CORRUPT || why->status == ST_BAD_FORMAT) {
+        keyspace_fail(ks, why);
+        return false;
+    }
+    if (!ks->troubled)
+        log_warning("keyspace %s: the store has failed a request, and will be tried again: %s",
+                    ks->config.name, why->message);
+    ks->troubled = true;
+    /* With one owner, memory is still the truth, so reads can go on. */
+    if (why->status == ST_NO_SPACE && ks->store->exclusive && ks->phase == PHASE_FOLLOWING &&
+        ks->serving && !ks->disk_full) {
+        ks->disk_full = true;
+        proposals_fail(ks, ST_NO_SPACE);
+    }
+    return true;
+}
+
+static void retry(struct timer *timer)
+{
+    struct keyspace *ks = CONTAINER_OF(timer, struct keyspace, retry);
+    if (ks->phase == PHASE_CLAIMING)
+        claim_start(ks);
+    else
+        keyspace_reload(ks);
+}
+
+void keyspace_retry_later(struct keyspace *ks)
+{
+    timer_start(&ks->retry, RETRY_MS);
+}
+
+void keyspace_claimed(struct keyspace *ks, const struct keyspace_claim *claim)
+{
+    ks->id = claim->id;
+    layout_init(&ks->layout, &ks->memory, ks->config.name, claim->prefix);
+    struct peer_network *peers = ks->config.peers;
+    if (peers) {
+        peers->accepted = followers_accept;
+        peers->context = ks;
+        peers->join(peers, ks->id, arena_dup(&ks->memory, claim->secret));
+    }
+    keyspace_reload(ks);
+}
+
+void keyspace_reload(struct keyspace *ks)
+{
+    leave_phase(ks, PHASE_LOADING);
+    keyspace_set_serving(ks, false);
+    sequencer_void_batches(ks);
+    replay_reset(ks);
+    checkpoint_load(ks);
+}
+
+void keyspace_lead(struct keyspace *ks)
+{
+    leave_phase(ks, PHASE_LEADING);
+    log_info("keyspace %s: sequencer of epoch %" PRId64, ks->config.name, ks->position.epoch);
+    ks->disk_full = false;
+    sequencer_begin(ks);
+    projector_start(ks);
+    followers_review(ks);
+    keyspace_set_serving(ks, true);
+}
+
+void keyspace_end_epoch(struct keyspace *ks, const char *why)
+{
+    assert(ks->phase == PHASE_LEADING);
+    log_warning("keyspace %s: epoch %" PRId64 " ends: %s", ks->config.name, ks->position.epoch,
+                why);
+    leave_phase(ks, PHASE_FOLLOWING);
+    follower_begin(ks);
+}
+
+static void continue_stopping(struct keyspace *ks)
+{
+    if (ks->phase == PHASE_LEADING && keyspace_now_ms(ks) < ks->stop_deadline_ms &&
+        (ks->sequencer.append_count || projector_backlog(ks))) {
+        timer_start(&ks->tick, STOP_POLL_MS);
+        return;
+    }
+    leave_phase(ks, PHASE_ENDED);
+    followers_review(ks);
+    proposals_fail(ks, ST_CLOSED);
+    ks->stopped(ks->stopped_context);
+}
+
+static bool out_of_touch(const struct keyspace *ks)
+{
+    bool needs_no_news = ks->store->exclusive && (ks->phase == PHASE_LEADING || ks->disk_full);
+    return !needs_no_news && keyspace_now_ms(ks) > ks->counted_ms + KEYSPACE_WAIT_MS;
+}
+
+static void tick(struct timer *timer)
+{
+    struct keyspace *ks = CONTAINER_OF(timer, struct keyspace, tick);
+    if (ks->stopped) {
+        continue_stopping(ks);
+        return;
+    }
+    timer_start(timer, TICK_MS);
+    if (ks->serving && out_of_touch(ks)) {
+        log_warning("keyspace %s: not serving, since the journal has been out of reach for %d ms",
+                    ks->config.name, KEYSPACE_WAIT_MS);
+        forwarder_disconnect(ks);
+        keyspace_set_serving(ks, false);
+    }
+    proposals_expire(ks);
+    ks->sequencer.deadlines_due = true;
+    task_post(&ks->dispatch);
+}
+
+struct keyspace *keyspace_new(const struct keyspace_config *config, struct scheduler *scheduler,
+                              struct store *store, struct model *model)
+{
+    struct keyspace *ks = xcalloc(1, sizeof *ks);
+    ks->config = *config;
+    ks->scheduler = scheduler;
+    ks->store = store;
+    ks->model = model;
+    ks->random = config->random;
+    ks->incarnation = (int64_t)(random_next(&ks->random) >> 1) | 1;
+    list_init(&ks->observers);
+    timer_init(&ks->tick, scheduler, tick);
+    timer_init(&ks->retry, scheduler, retry);
+    proposals_init(ks);
+    sequencer_init(ks);
+    follower_init(ks);
+    roster_reset(ks);
+    timer_start(&ks->tick, TICK_MS);
+    claim_start(ks);
+    return ks;
+}
+
+void keyspace_stop(struct keyspace *ks, void (*stopped)(void *context), void *context)
+{
+    ks->stopped = stopped;
+    ks->stopped_context = context;
+    ks->stop_deadline_ms = keyspace_now_ms(ks) + STOP_WAIT_MS;
+    keyspace_set_serving(ks, false);
+    if (ks->phase == PHASE_LEADING) {
+        followers_dismiss(ks); /* so that one of them takes over at once */
+        checkpoint_abandon_save(ks);
+        projector_hurry(ks);
+    } else {
+        leave_phase(ks, PHASE_ENDED);
+    }
+    timer_start(&ks->tick, 0);
+}
+
+void keyspace_free(struct keyspace *ks)
+{
+    assert(ks->phase == PHASE_ENDED);
+    sequencer_void_batches(ks);
+    task_cancel(&ks->dispatch);
+    buf_fini(&ks->partial);
+    arena_fini(&ks->roster_memory);
+    arena_fini(&ks->memory);
+    free(ks);
+}
+
+bool keyspace_serving(const struct keyspace *ks)
+{
+    return ks->serving;
+}
+
+void keyspace_observe(struct keyspace *ks, struct keyspace_observer *observer)
+{
+    list_append(&ks->observers, &observer->link);
+}
+
+bool keyspace_shares(const struct keyspace *ks, struct key_range range)
+{
+    (void)ks;
+    (void)range;
+    return false;
+}
+
+uint64_t keyspace_id(const struct keyspace *ks)
+{
+    return (uint64_t)ks->id;
+}
+
+uint64_t keyspace_member_id(const struct keyspace *ks)
+{
+    return ks->config.member_id;
+}
+
+uint64_t keyspace_epoch(const struct keyspace *ks)
+{
+    return (uint64_t)ks->position.epoch;
+}
+
+struct keyspace_stats keyspace_stats(const struct keyspace *ks)
+{
+    return (struct keyspace_stats){.sequencer = ks->phase == PHASE_LEADING,
+                                   .epoch = (uint64_t)ks->position.epoch,
+                                   .sequence = (uint64_t)ks->position.sequence,
+                                   .disk_full = ks->disk_full,
+                                   .checkpoints = ks->checkpoints,
+                                   .record_backlog = projector_backlog(ks),
+                                   .record_lag_ms = projector_lag_ms(ks),
+                                   .record_repairs = ks->record_repairs};
+}

@@ -1,0 +1,68 @@
+/* Copies each changed key to its record, in the background, while this proxy leads. */
+#pragma once
+
+#include "keyspace/core.h"
+
+enum {
+    /* As a record's version id: the store must be asked before anything is written. */
+    RECORD_VERSION_UNKNOWN = -2
+};
+
+struct projector {
+    struct keyspace *ks;
+    struct slice identity;
+    struct task on_dirty;
+    struct timer timer;
+    bool hurried;
+
+    /* The dirty keys that are being worked through, sorted up to `sorted`. */
+    struct record_list sweep;
+    size_t taken;
+    size_t sorted;
+    uint64_t sweep_since_ms; /* when the oldest of them changed */
+    uint64_t dirty_since_ms; /* the same for the table's list */
+
+    struct round *round;
+    uint64_t write_credit;
+
+    struct audit *audit;
+    struct feed *feed;
+    struct arena memory;
+};
+
+void projector_start(struct keyspace *ks);
+void projector_abandon(struct keyspace *ks);
+/* It takes no more rests. */
+void projector_hurry(struct keyspace *ks);
+
+/* Zero if there is no projector. */
+uint64_t projector_backlog(const struct keyspace *ks);
+uint64_t projector_lag_ms(const struct keyspace *ks);
+/* Near the lag limit, writers get only a share of the projector's own pace. */
+bool projector_admits_write(struct keyspace *ks);
+
+/* Has the key's record read, and mended if it is wrong. */
+void projector_inspect(struct projector *p, struct slice key);
+void projector_note_repair(struct projector *p, struct slice key, const char *fault);
+bool projector_wrote(const struct projector *p, const struct store_version *version);
+
+/* round.c: one batch of keys, read and written on all shards at once. */
+
+/* Takes keys from the sweep. */
+void round_start(struct projector *p);
+void round_abandon(struct projector *p);
+size_t round_size(const struct projector *p);
+/* The store has told of a change to a key of this round, which may be the round's own. */
+void round_heard(struct projector *p, struct record *r, int64_t version_id);
+void projector_round_ended(struct projector *p, size_t size, uint64_t duration_ms, bool busy,
+                           bool failed);
+
+/* audit.c: compares every record with memory. Starting it again starts it from the beginning. */
+
+void audit_start(struct projector *p);
+void audit_abandon(struct projector *p);
+
+/* feed.c: on a shared store, hears of changes that are not the projector's own. */
+
+void feed_start(struct projector *p);
+void feed_stop(struct projector *p);
