@@ -1,0 +1,224 @@
+/* Commands: sessions, reaping and adoption here, and clients' writes in requests.c. */
+#include "zk/model/internal.h"
+
+enum outcome {
+    NO_TRANSACTION,
+    TRANSACTION,
+    TRANSACTION_WITHOUT_ZXID
+};
+
+#define SESSION_ID_SERVER (INT64_C(1) << 56)
+
+static void put_session(struct zk_txn *txn, struct zk_session *s,
+                        const struct zk_session_item *item)
+{
+    zk_stage_session(txn->tree, s,
+                     (struct zk_session_state){true, item->timeout_ms, item->attachment});
+    zk_renew(txn->tree, s, txn->now.monotonic_ms);
+    jute_write_byte(txn->effects, ZK_EFFECT_SESSION);
+    zk_session_item_encode(txn->effects, item);
+}
+
+static struct zk_session *renewed_session(struct zk_txn *txn, int64_t id)
+{
+    struct zk_session *s = zk_find_session(txn->tree, id);
+    return s && zk_renew(txn->tree, s, txn->now.monotonic_ms) ? s : NULL;
+}
+
+/* In ZooKeeper's shape: a server, then the time, then a count. */
+static int64_t unused_session_id(const struct zk_txn *txn)
+{
+    int64_t by_time = SESSION_ID_SERVER | (int64_t)((uint64_t)txn->now.wall_ms << 24 >> 8);
+    int64_t id = MAX(by_time, txn->tree->last_session_id + 1);
+    while (zk_find_session(txn->tree, id))
+        id++;
+    return id;
+}
+
+static enum outcome connect_session(struct zk_txn *txn, struct jute_reader *in)
+{
+    struct zk_session_item item;
+    struct zk_session *s = NULL;
+    bool is_new = false;
+    if (zk_session_item_decode(in, &item) && item.timeout_ms > 0) {
+        is_new = item.id == 0;
+        item.id = is_new ? unused_session_id(txn) : item.id;
+        s = is_new ? zk_hold_session(txn->tree, item.id) : renewed_session(txn, item.id);
+    }
+    jute_write_long(txn->result, s ? s->id : 0);
+    if (!s)
+        return NO_TRANSACTION;
+    put_session(txn, s, &item);
+    return is_new ? TRANSACTION : TRANSACTION_WITHOUT_ZXID;
+}
+
+static void delete_if_owned(struct zk_txn *txn, struct znode *n, int64_t owner)
+{
+    if (zk_view(n)->acl && zk_view(n)->owner == owner)
+        zk_effect_delete(txn, n);
+}
+
+static enum outcome close_session(struct zk_txn *txn, struct zk_session *s)
+{
+    struct zk_tree *t = txn->tree;
+    if (!s || !zk_session_view(t, s)->open)
+        return NO_TRANSACTION;
+    if (t->model.access)
+        t->model.access->owner_ended(t->model.access, s->id);
+    struct znode *n;
+    map_for_each (n, &s->ephemerals)
+        delete_if_owned(txn, n, s->id);
+    list_for_each (link, &t->staged)
+        delete_if_owned(txn, CONTAINER_OF(link, struct zk_staged, link)->node, s->id);
+    zk_stage_session(t, s, (struct zk_session_state){0});
+    jute_write_byte(txn->effects, ZK_EFFECT_CLOSE);
+    jute_write_long(txn->effects, s->id);
+    return TRANSACTION;
+}
+
+static enum outcome run_request(struct zk_txn *txn, struct jute_reader *in)
+{
+    struct zk_client_command command;
+    struct zk_session *s =
+        zk_client_command_decode(in, &command) ? renewed_session(txn, command.session) : NULL;
+    if (!s || zk_session_view(txn->tree, s)->attachment != command.attachment) {
+        jute_write_int(txn->result, s ? ZK_SESSION_MOVED : ZK_SESSION_EXPIRED);
+        return NO_TRANSACTION;
+    }
+    txn->session = s->id;
+    txn->identities = command.identities;
+    if (command.opcode == ZK_OP_CLOSE_SESSION) {
+        jute_write_int(txn->result, ZK_OK);
+        return close_session(txn, s);
+    }
+    if (command.opcode != ZK_OP_SYNC)
+        return zk_evaluate_request(txn, command.opcode, in->rest) ? TRANSACTION : NO_TRANSACTION;
+    struct slice path = jute_read_buffer(in);
+    jute_write_int(txn->result, in->failed ? ZK_MARSHALLING_ERROR : ZK_OK);
+    jute_write_buffer(txn->result, path);
+    if (txn->tree->model.access)
+        txn->tree->model.access->read(txn->tree->model.access,
+                                      (struct key_range){SLICE("/"), SLICE("\0")});
+    return NO_TRANSACTION;
+}
+
+static enum outcome renew_sessions(struct zk_txn *txn, struct jute_reader *in)
+{
+    while (in->rest.len)
+        jute_write_bool(txn->result, renewed_session(txn, jute_read_long(in)) != NULL);
+    return NO_TRANSACTION;
+}
+
+bool zk_reapable(const struct zk_attributes *a, int64_t wall_ms)
+{
+    if (a->child_count)
+        return false;
+    return a->owner == ZK_OWNER_CONTAINER
+               ? a->cversion > 0
+               : zk_owner_is_ttl(a->owner) && wall_ms - a->mtime > (a->owner & ZK_TTL_MS_MAX);
+}
+
+static enum outcome reap(struct zk_txn *txn, struct slice path)
+{
+    struct znode *n = zk_staged_find(txn->tree, path);
+    if (!n || !zk_reapable(zk_view(n), txn->now.wall_ms))
+        return NO_TRANSACTION;
+    zk_effect_delete(txn, n);
+    return TRANSACTION;
+}
+
+/* ---- Adoption ---- */
+
+/* Makes the missing ones, each with the ACL of the one above. NULL if an ephemeral is in the way.
+ */
+static struct znode *imply_parents(struct zk_txn *txn, struct slice path)
+{
+    struct zk_tree *t = txn->tree;
+    struct znode *parent = t->root;
+    for (size_t end = 1; end < path.len; end++) {
+        if (path.data[end] != '/')
+            continue;
+        struct slice above = slice_of(path.data, end);
+        struct znode *n = zk_staged_find(t, above);
+        if (n && zk_owner_is_session(zk_view(n)->owner))
+            return NULL;
+        zk_view(parent)->acl->references += !n;
+        parent =
+            n ? n : zk_effect_create(txn, parent, above, SLICE(""), zk_view(parent)->acl, 0, false);
+    }
+    return parent;
+}
+
+static enum outcome adopt(struct zk_txn *txn, struct jute_reader *in)
+{
+    struct zk_tree *t = txn->tree;
+    struct zk_adoption a;
+    if (!zk_adoption_decode(in, &a) || !zk_path_valid(a.path) || zk_path_built_in(a.path))
+        return NO_TRANSACTION;
+    struct zk_session *s = zk_find_session(t, a.owner);
+    int64_t owner = s && zk_session_view(t, s)->open ? a.owner : 0;
+    struct znode *n = zk_staged_find(t, a.path);
+    if (!n && !a.exists)
+        return NO_TRANSACTION;
+    /* A parent outlives its record, with no data. An owner can change only by a new node. */
+    bool stays = n && (zk_view(n)->child_count ||
+                       (a.exists && owner == zk_stat_of(zk_view(n)).ephemeral_owner));
+    if (stays) {
+        zk_effect_set_data(txn, n, a.data);
+        return TRANSACTION;
+    }
+    if (n)
+        zk_effect_delete(txn, n);
+    struct znode *parent = a.exists ? imply_parents(txn, a.path) : NULL;
+    if (parent) {
+        zk_view(parent)->acl->references++;
+        zk_effect_create(txn, parent, a.path, a.data, zk_view(parent)->acl, owner, false);
+    }
+    return n || parent ? TRANSACTION : NO_TRANSACTION;
+}
+
+static enum outcome run(struct zk_txn *txn, struct slice command)
+{
+    struct jute_reader in = jute_reader_of(command, NULL);
+    switch (jute_read_byte(&in)) {
+    case ZK_COMMAND_REQUEST:
+        return run_request(txn, &in);
+    case ZK_COMMAND_CONNECT:
+        return connect_session(txn, &in);
+    case ZK_COMMAND_RENEW:
+        return renew_sessions(txn, &in);
+    case ZK_COMMAND_EXPIRE:
+        return close_session(txn, zk_find_session(txn->tree, jute_read_long(&in)));
+    case ZK_COMMAND_REAP:
+        return reap(txn, jute_read_buffer(&in));
+    case ZK_COMMAND_ADOPT:
+        return adopt(txn, &in);
+    default:
+        return NO_TRANSACTION;
+    }
+}
+
+void zk_evaluate(struct model *m, struct slice command, struct model_time now, struct buf *effects,
+                 struct buf *result)
+{
+    struct zk_tree *t = zk_tree_of(m);
+    struct zk_txn txn = {
+        .tree = t, .now = now, .effects = effects, .result = result, .zxid = t->staged_zxid + 1};
+    size_t start = effects->len;
+    zk_txn_header_encode(effects, &(struct zk_txn_header){txn.zxid, now.wall_ms});
+    enum outcome outcome = run(&txn, command);
+    arena_reset(&t->scratch);
+    if (outcome == NO_TRANSACTION) {
+        effects->len = start;
+        return;
+    }
+    t->staged_serial++;
+    if (outcome == TRANSACTION) {
+        t->staged_zxid++;
+        return;
+    }
+    size_t end = effects->len;
+    effects->len = start;
+    zk_txn_header_encode(effects, &(struct zk_txn_header){t->staged_zxid, now.wall_ms});
+    effects->len = end;
+}

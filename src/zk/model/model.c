@@ -1,0 +1,139 @@
+/* The tree as a keyspace's model: its deadlines, its records, and the table of operations. */
+#include "base/memory.h"
+#include "zk/model/internal.h"
+
+static void lead(struct model *m, struct model_time now)
+{
+    struct zk_tree *t = zk_tree_of(m);
+    struct zk_session *s;
+    map_for_each (s, &t->sessions) {
+        s->expired = false;
+        zk_renew(t, s, now.monotonic_ms);
+    }
+    t->next_reap_ms = now.monotonic_ms + t->rules.reap_interval_ms;
+}
+
+static void end_owner(const struct model *m, int64_t owner, struct buf *command)
+{
+    (void)m;
+    jute_write_byte(command, ZK_COMMAND_EXPIRE);
+    jute_write_long(command, owner);
+}
+
+static void queue_reapable(struct zk_tree *t, struct model_time now)
+{
+    t->next_reap_ms = now.monotonic_ms + t->rules.reap_interval_ms;
+    const struct znode *n;
+    map_for_each (n, &t->reapable) {
+        if (zk_reapable(&n->applied, now.wall_ms)) {
+            buf_append(spool_begin(&t->reap_queue), zk_node_path(n));
+            spool_end(&t->reap_queue);
+        }
+    }
+}
+
+static bool due(struct model *m, struct model_time now, struct buf *command)
+{
+    struct zk_tree *t = zk_tree_of(m);
+    struct heap_node *next = heap_least(&t->deadlines);
+    if (next && next->key <= now.monotonic_ms) {
+        struct zk_session *s = CONTAINER_OF(next, struct zk_session, deadline);
+        heap_remove(&t->deadlines, next);
+        s->expired = true;
+        end_owner(m, s->id, command);
+        return true;
+    }
+    if (spool_empty(&t->reap_queue) && now.monotonic_ms >= t->next_reap_ms)
+        queue_reapable(t, now);
+    if (spool_empty(&t->reap_queue))
+        return false;
+    jute_write_byte(command, ZK_COMMAND_REAP);
+    jute_write_buffer(command, spool_take(&t->reap_queue));
+    return true;
+}
+
+static void reset(struct model *m)
+{
+    struct zk_tree *t = zk_tree_of(m);
+    zk_tree_clear(t);
+    zk_tree_prepare(t);
+    zk_tree_plant(t);
+}
+
+static bool value(const struct model *m, const struct record *r, struct slice *data)
+{
+    (void)m;
+    const struct znode *n = (const struct znode *)r;
+    *data = zk_node_data(n);
+    return n->applied.acl && n->applied.mzxid; /* a built-in node has no record until it is set */
+}
+
+static int64_t owner(const struct model *m, const struct record *r, uint64_t *timeout_ms)
+{
+    int64_t id = ((const struct znode *)r)->applied.owner;
+    if (!zk_owner_is_session(id))
+        return 0;
+    *timeout_ms = (uint64_t)zk_find_session(zk_tree_of(m), id)->applied.timeout_ms;
+    return id;
+}
+
+static bool adopt(const struct model *m, const struct model_change *change, struct buf *command)
+{
+    (void)m;
+    if (!zk_path_valid(change->key) || zk_path_built_in(change->key))
+        return false;
+    jute_write_byte(command, ZK_COMMAND_ADOPT);
+    zk_adoption_encode(command, &(struct zk_adoption){change->key, change->exists,
+                                                      change->value.len ? change->value : SLICE(""),
+                                                      change->owner});
+    return true;
+}
+
+/* The protocol has no place for the reason, which the keyspace logs. */
+static void refuse(const struct model *m, struct slice command, const char *why, struct buf *result)
+{
+    (void)m;
+    (void)command;
+    (void)why;
+    jute_write_int(result, ZK_BAD_ARGUMENTS);
+}
+
+static const struct model_ops ops = {
+    .protocol = "zookeeper",
+    .evaluate = zk_evaluate,
+    .discard = zk_stage_discard,
+    .apply = zk_apply,
+    .lead = lead,
+    .due = due,
+    .image_begin = zk_image_begin,
+    .image_next = zk_image_next,
+    .image_end = zk_image_end,
+    .reset = reset,
+    .load = zk_load,
+    .load_end = zk_load_end,
+    .value = value,
+    .owner = owner,
+    .adopt = adopt,
+    .end_owner = end_owner,
+    .refuse = refuse,
+};
+
+struct zk_tree *zk_tree_new(const struct zk_rules *rules, uint64_t seed)
+{
+    struct zk_tree *t = xcalloc(1, sizeof *t);
+    t->model.ops = &ops;
+    t->rules = *rules;
+    table_init(&t->model.table, sizeof(struct znode), seed);
+    list_init(&t->staged);
+    zk_tree_prepare(t);
+    zk_tree_plant(t);
+    return t;
+}
+
+void zk_tree_free(struct zk_tree *t)
+{
+    zk_tree_clear(t);
+    arena_fini(&t->scratch);
+    buf_fini(&t->acl_scratch);
+    free(t);
+}

@@ -1,0 +1,284 @@
+/* The five operations that can write, with ZooKeeper's checks in ZooKeeper's order. */
+#include "zk/model/internal.h"
+
+static int32_t wrapping_increment(int32_t value)
+{
+    return (int32_t)((uint32_t)value + 1);
+}
+
+static void report_change(const struct zk_txn *txn, const struct znode *n, struct slice data,
+                          bool sequential)
+{
+    struct model_access *access = txn->tree->model.access;
+    if (!access)
+        return;
+    const struct zk_attributes *a = zk_view(n);
+    struct model_change change = {
+        .key = zk_node_path(n), .exists = a->acl != NULL, .value = data, .sequential = sequential};
+    if (change.exists && zk_owner_is_session(a->owner)) {
+        change.owner = a->owner;
+        change.owner_timeout_ms =
+            (uint64_t)zk_session_view(txn->tree, zk_find_session(txn->tree, a->owner))->timeout_ms;
+    }
+    access->change(access, &change);
+}
+
+static struct znode *look_up(const struct zk_txn *txn, struct slice path)
+{
+    struct model_access *access = txn->tree->model.access;
+    if (access)
+        access->read(access, (struct key_range){.start = path});
+    return zk_staged_find(txn->tree, path);
+}
+
+/* ---- Effects ---- */
+
+struct znode *zk_effect_create(struct zk_txn *txn, struct znode *parent, struct slice path,
+                               struct slice data, struct acl *acl, int64_t owner, bool sequential)
+{
+    struct zk_tree *t = txn->tree;
+    struct zk_attributes *above = zk_stage(t, parent);
+    above->cversion += above->cversion < INT32_MAX; /* it sticks there, as ZooKeeper's does */
+    above->child_count++;
+    above->pzxid = txn->zxid;
+    struct znode *n = zk_hold(t, path);
+    *zk_stage(t, n) = (struct zk_attributes){.acl = acl,
+                                             .czxid = txn->zxid,
+                                             .mzxid = txn->zxid,
+                                             .pzxid = txn->zxid,
+                                             .ctime = txn->now.wall_ms,
+                                             .mtime = txn->now.wall_ms,
+                                             .owner = owner,
+                                             .data_len = (int32_t)data.len};
+    jute_write_byte(txn->effects, ZK_EFFECT_CREATE);
+    zk_create_effect_encode(
+        txn->effects,
+        &(struct zk_create_effect){path, data, acl_stored(&t->acls, acl), owner, above->cversion});
+    report_change(txn, n, data, sequential);
+    return n;
+}
+
+void zk_effect_set_data(struct zk_txn *txn, struct znode *n, struct slice data)
+{
+    struct zk_attributes *a = zk_stage(txn->tree, n);
+    a->version = wrapping_increment(a->version);
+    a->mzxid = txn->zxid;
+    a->mtime = txn->now.wall_ms;
+    a->data_len = (int32_t)data.len;
+    jute_write_byte(txn->effects, ZK_EFFECT_SET_DATA);
+    zk_set_effect_encode(txn->effects, &(struct zk_set_effect){zk_node_path(n), data, a->version});
+    report_change(txn, n, data, false);
+}
+
+void zk_effect_delete(struct zk_txn *txn, struct znode *n)
+{
+    struct zk_tree *t = txn->tree;
+    struct slice parent_path;
+    zk_path_parent(zk_node_path(n), &parent_path);
+    struct zk_attributes *above = zk_stage(t, zk_staged_find(t, parent_path));
+    above->child_count--;
+    above->pzxid = txn->zxid;
+    struct zk_attributes *a = zk_stage(t, n);
+    acl_release(&t->acls, a->acl);
+    *a = (struct zk_attributes){0};
+    jute_write_byte(txn->effects, ZK_EFFECT_DELETE);
+    jute_write_buffer(txn->effects, zk_node_path(n));
+    report_change(txn, n, (struct slice){0}, false);
+}
+
+/* ---- Checks ---- */
+
+static bool may(const struct zk_txn *txn, const struct znode *n, enum zk_permission permission)
+{
+    return zk_allows(txn->tree, zk_view(n)->acl, permission, txn->identities);
+}
+
+static bool version_matches(int32_t expected, int32_t actual)
+{
+    return expected == ZK_ANY_VERSION || expected == actual;
+}
+
+static bool over_quota(struct zk_txn *txn, struct slice path, int64_t more_nodes,
+                       int64_t more_bytes)
+{
+    struct zk_tree *t = txn->tree;
+    bool grows = more_nodes > 0 || more_bytes > 0;
+    return (grows &&
+            t->data_bytes + t->node_count * ZK_NODE_OVERHEAD_BYTES > t->rules.quota_bytes) ||
+           zk_quota_exceeded(t, path, more_nodes, more_bytes);
+}
+
+static void reply_stat(struct zk_txn *txn, const struct znode *n)
+{
+    struct zk_stat stat = zk_stat_of(zk_view(n));
+    zk_stat_encode(txn->result, &stat);
+}
+
+static enum zk_code resolve_acl(struct zk_txn *txn, const struct zk_operation *op)
+{
+    txn->tree->acl_scratch.len = 0;
+    return acl_resolve(&op->acl, txn->identities, &txn->tree->acl_scratch);
+}
+
+static struct acl *take_resolved_acl(struct zk_tree *t)
+{
+    return acl_intern(&t->acls, buf_slice(&t->acl_scratch));
+}
+
+static enum zk_code check_mode(const struct zk_tree *t, const struct zk_operation *op)
+{
+    if (op->flags < ZK_PERSISTENT || op->flags > ZK_TTL_SEQUENTIAL)
+        return ZK_BAD_ARGUMENTS;
+    if (op->flags < ZK_TTL)
+        return op->ttl_ms >= 0 ? ZK_BAD_ARGUMENTS : ZK_OK;
+    if (!t->rules.ttl_nodes)
+        return ZK_UNIMPLEMENTED;
+    return op->ttl_ms <= 0 || op->ttl_ms > ZK_TTL_MS_MAX ? ZK_BAD_ARGUMENTS : ZK_OK;
+}
+
+/* The opcode decides the kind, not the flags. */
+static int64_t owner_for(const struct zk_txn *txn, const struct zk_operation *op)
+{
+    if (op->opcode == ZK_OP_CREATE_CONTAINER)
+        return ZK_OWNER_CONTAINER;
+    if (op->opcode == ZK_OP_CREATE_TTL)
+        return op->ttl_ms > 0 ? ZK_OWNER_TTL | op->ttl_ms : 0;
+    return op->flags == ZK_EPHEMERAL || op->flags == ZK_EPHEMERAL_SEQUENTIAL ? txn->session : 0;
+}
+
+static enum zk_code parent_of(struct slice path, struct slice *parent)
+{
+    if (!path.data)
+        return ZK_MARSHALLING_ERROR;
+    return zk_path_parent(path, parent) ? ZK_OK : ZK_BAD_ARGUMENTS;
+}
+
+static enum zk_code create(struct zk_txn *txn, const struct zk_operation *op)
+{
+    struct zk_tree *t = txn->tree;
+    struct slice path = op->path;
+    struct slice parent_path;
+    enum zk_code code = check_mode(t, op);
+    if (code == ZK_OK)
+        code = parent_of(path, &parent_path);
+    if (code == ZK_OK)
+        code = resolve_acl(txn, op);
+    if (code != ZK_OK)
+        return code;
+    struct znode *parent = look_up(txn, parent_path);
+    if (!parent)
+        return ZK_NO_NODE;
+    if (!may(txn, parent, ZK_PERM_CREATE))
+        return ZK_NO_AUTH;
+    bool sequential = op->flags == ZK_PERSISTENT_SEQUENTIAL ||
+                      op->flags == ZK_EPHEMERAL_SEQUENTIAL || op->flags == ZK_TTL_SEQUENTIAL;
+    if (sequential)
+        path = arena_printf(&t->scratch, "%.*s%010d", SLICE_ARG(path), zk_view(parent)->cversion);
+    if (!zk_path_valid(path))
+        return ZK_BAD_ARGUMENTS;
+    if (look_up(txn, path))
+        return ZK_NODE_EXISTS;
+    if (zk_owner_is_session(zk_view(parent)->owner))
+        return ZK_NO_CHILDREN_FOR_EPHEMERALS;
+    if (over_quota(txn, path, 1, (int64_t)op->data.len))
+        return ZK_QUOTA_EXCEEDED;
+    struct znode *n = zk_effect_create(txn, parent, path, op->data, take_resolved_acl(t),
+                                       owner_for(txn, op), sequential);
+    jute_write_buffer(txn->result, path);
+    if (op->opcode != ZK_OP_CREATE)
+        reply_stat(txn, n);
+    return ZK_OK;
+}
+
+static enum zk_code delete_node(struct zk_txn *txn, const struct zk_operation *op)
+{
+    struct slice parent_path;
+    enum zk_code code =
+        zk_path_built_in(op->path) ? ZK_BAD_ARGUMENTS : parent_of(op->path, &parent_path);
+    if (code != ZK_OK)
+        return code;
+    struct znode *parent = look_up(txn, parent_path);
+    if (parent && !may(txn, parent, ZK_PERM_DELETE))
+        return ZK_NO_AUTH;
+    struct znode *n = parent ? look_up(txn, op->path) : NULL;
+    if (!n)
+        return ZK_NO_NODE;
+    if (!version_matches(op->version, zk_view(n)->version))
+        return ZK_BAD_VERSION;
+    if (zk_view(n)->child_count)
+        return ZK_NOT_EMPTY;
+    zk_effect_delete(txn, n);
+    return ZK_OK;
+}
+
+static enum zk_code find_target(struct zk_txn *txn, struct slice path,
+                                enum zk_permission permission, struct znode **n)
+{
+    *n = look_up(txn, path);
+    if (!*n)
+        return zk_path_valid(path) ? ZK_NO_NODE : ZK_BAD_ARGUMENTS;
+    return may(txn, *n, permission) ? ZK_OK : ZK_NO_AUTH;
+}
+
+static enum zk_code set_data(struct zk_txn *txn, const struct zk_operation *op)
+{
+    struct znode *n;
+    enum zk_code code = find_target(txn, op->path, ZK_PERM_WRITE, &n);
+    if (code != ZK_OK)
+        return code;
+    if (over_quota(txn, op->path, 0, (int64_t)op->data.len - MAX(zk_view(n)->data_len, 0)))
+        return ZK_QUOTA_EXCEEDED;
+    if (!version_matches(op->version, zk_view(n)->version))
+        return ZK_BAD_VERSION;
+    zk_effect_set_data(txn, n, op->data);
+    reply_stat(txn, n);
+    return ZK_OK;
+}
+
+static enum zk_code set_acl(struct zk_txn *txn, const struct zk_operation *op)
+{
+    struct zk_tree *t = txn->tree;
+    struct znode *n;
+    enum zk_code code = zk_path_valid(op->path) ? resolve_acl(txn, op) : ZK_BAD_ARGUMENTS;
+    if (code != ZK_OK || (code = find_target(txn, op->path, ZK_PERM_ADMIN, &n)) != ZK_OK)
+        return code;
+    if (!version_matches(op->version, zk_view(n)->aversion))
+        return ZK_BAD_VERSION;
+    struct zk_attributes *a = zk_stage(t, n);
+    acl_release(&t->acls, a->acl);
+    a->acl = take_resolved_acl(t);
+    a->aversion = wrapping_increment(a->aversion);
+    jute_write_byte(txn->effects, ZK_EFFECT_SET_ACL);
+    zk_set_effect_encode(
+        txn->effects, &(struct zk_set_effect){op->path, acl_stored(&t->acls, a->acl), a->aversion});
+    reply_stat(txn, n);
+    return ZK_OK;
+}
+
+static enum zk_code check(struct zk_txn *txn, const struct zk_operation *op)
+{
+    struct model_access *access = txn->tree->model.access;
+    if (access)
+        access->guard(access, (struct key_range){.start = op->path});
+    struct znode *n;
+    enum zk_code code = find_target(txn, op->path, ZK_PERM_READ, &n);
+    if (code != ZK_OK)
+        return code;
+    return version_matches(op->version, zk_view(n)->version) ? ZK_OK : ZK_BAD_VERSION;
+}
+
+enum zk_code zk_operate(struct zk_txn *txn, const struct zk_operation *op)
+{
+    switch (op->opcode) {
+    case ZK_OP_DELETE:
+        return delete_node(txn, op);
+    case ZK_OP_SET_DATA:
+        return set_data(txn, op);
+    case ZK_OP_SET_ACL:
+        return set_acl(txn, op);
+    case ZK_OP_CHECK:
+        return check(txn, op);
+    default:
+        return create(txn, op);
+    }
+}

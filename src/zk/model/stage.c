@@ -1,0 +1,102 @@
+/* Transactions that have been evaluated and not yet applied, as a queue of node attributes. */
+#include "base/memory.h"
+#include "zk/model/internal.h"
+
+const struct zk_attributes *zk_view(const struct znode *n)
+{
+    return n->staged ? &n->staged->attributes : &n->applied;
+}
+
+struct znode *zk_staged_find(const struct zk_tree *t, struct slice path)
+{
+    struct znode *n = (struct znode *)table_find(&t->model.table, path);
+    return n && zk_view(n)->acl ? n : NULL;
+}
+
+struct zk_attributes *zk_stage(struct zk_tree *t, struct znode *n)
+{
+    uint64_t serial = t->staged_serial + 1;
+    if (n->staged && n->staged->serial == serial)
+        return &n->staged->attributes;
+    struct zk_staged *s = xmalloc(sizeof *s);
+    *s = (struct zk_staged){
+        .node = n, .earlier = n->staged, .serial = serial, .attributes = *zk_view(n)};
+    if (s->attributes.acl)
+        s->attributes.acl->references++;
+    n->staged = s;
+    list_append(&t->staged, &s->link);
+    return &s->attributes;
+}
+
+static void drop(struct zk_tree *t, struct zk_staged *s, struct zk_staged *replacement)
+{
+    struct znode *n = s->node;
+    list_remove(&s->link);
+    acl_release(&t->acls, s->attributes.acl);
+    if (n->staged == s) {
+        n->staged = replacement;
+        zk_release_if_unused(t, n);
+    }
+    free(s);
+}
+
+static struct zk_staged *staged_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct zk_staged, link);
+}
+
+void zk_stage_undo(struct zk_tree *t)
+{
+    for (struct list *link = t->staged.prev; link != &t->staged;) {
+        struct zk_staged *s = staged_at(link);
+        if (s->serial <= t->staged_serial)
+            break;
+        link = link->prev;
+        drop(t, s, s->earlier);
+    }
+}
+
+void zk_stage_advance(struct zk_tree *t)
+{
+    t->applied_serial++;
+    t->staged_serial = MAX(t->staged_serial, t->applied_serial);
+}
+
+void zk_stage_retire(struct zk_tree *t)
+{
+    list_for_each (link, &t->staged) {
+        if (staged_at(link)->serial > t->applied_serial)
+            break;
+        drop(t, staged_at(link), NULL);
+    }
+    t->staged_zxid = MAX(t->staged_zxid, t->zxid);
+}
+
+void zk_stage_discard(struct model *m)
+{
+    struct zk_tree *t = zk_tree_of(m);
+    t->applied_serial = t->staged_serial;
+    t->staged_zxid = t->zxid;
+    zk_stage_retire(t);
+
+    struct zk_session **unopened = xmalloc((t->sessions.count + 1) * sizeof(struct zk_session *));
+    size_t count = 0;
+    struct zk_session *s;
+    map_for_each (s, &t->sessions)
+        if (!s->applied.open)
+            unopened[count++] = s;
+    while (count)
+        zk_release_session_if_unused(t, unopened[--count]);
+    free(unopened);
+}
+
+const struct zk_session_state *zk_session_view(const struct zk_tree *t, const struct zk_session *s)
+{
+    return s->staged_serial > t->applied_serial ? &s->staged : &s->applied;
+}
+
+void zk_stage_session(struct zk_tree *t, struct zk_session *s, struct zk_session_state state)
+{
+    s->staged = state;
+    s->staged_serial = t->staged_serial + 1;
+}

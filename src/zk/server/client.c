@@ -1,0 +1,226 @@
+/* A client's connection: its limits, its frames and its end. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "zk/server/server.h"
+
+enum {
+    LENGTH_BYTES = 4,
+    REPLY_HEADER_BYTES = 16
+};
+
+struct address_count {
+    char host[ADDRESS_HOST_BYTES];
+    uint64_t count;
+    bool warned;
+};
+
+static struct slice host_of(const void *address)
+{
+    return slice_of_string(((const struct address_count *)address)->host);
+}
+
+static struct slice session_of(const void *client)
+{
+    return slice_of(&((const struct zk_client *)client)->session, sizeof(int64_t));
+}
+
+void zk_clients_init(struct zk_server *s)
+{
+    list_init(&s->clients);
+    map_init(&s->addresses, host_of, s->random);
+    map_init(&s->clients_by_session, session_of, s->random);
+}
+
+struct zk_client *zk_client_of_session(const struct zk_server *s, int64_t session)
+{
+    return map_get(&s->clients_by_session, slice_of(&session, sizeof session));
+}
+
+static bool admit_address(struct zk_server *s, const struct address *remote)
+{
+    uint64_t most = s->config->connections_per_address;
+    struct address_count *a = map_get(&s->addresses, slice_of_string(remote->host));
+    if (!a) {
+        a = xcalloc(1, sizeof *a);
+        memcpy(a->host, remote->host, sizeof a->host);
+        map_add(&s->addresses, a);
+    }
+    if (most && a->count >= most) {
+        if (!a->warned)
+            log_warning(
+                "%s is at its limit of %zu connections; --zk-max-client-connections sets it",
+                a->host, (size_t)most);
+        a->warned = true;
+        return false;
+    }
+    a->count++;
+    return true;
+}
+
+static void forget_address(struct zk_server *s, const struct address *remote)
+{
+    struct address_count *a = map_get(&s->addresses, slice_of_string(remote->host));
+    if (--a->count == 0) {
+        map_remove(&s->addresses, a);
+        free(a);
+    }
+}
+
+/* ---- The end ---- */
+
+/* In a task, since a client can be closed in the middle of delivering an event. */
+static void reap(struct task *task)
+{
+    struct zk_client *c = CONTAINER_OF(task, struct zk_client, reap);
+    zk_unwatch_all(c);
+    zk_requests_drop_reads(c);
+    if (c->proposal_count)
+        return;
+    zk_sasl_free(c->sasl);
+    buf_fini(&c->identities);
+    free(c);
+}
+
+void zk_client_free_if_idle(struct zk_client *c)
+{
+    if (c->state == ZK_CLIENT_GONE && !c->proposal_count)
+        task_post(&c->reap);
+}
+
+void zk_client_close(struct zk_client *c)
+{
+    struct zk_server *s = c->server;
+    if (c->state == ZK_CLIENT_GONE)
+        return;
+    if (zk_client_of_session(s, c->session) == c)
+        map_remove(&s->clients_by_session, c);
+    c->state = ZK_CLIENT_GONE;
+    connection_finish(c->connection);
+    timer_stop(&c->timer);
+    list_remove(&c->link);
+    list_remove(&c->active_link);
+    s->client_count--;
+    forget_address(s, &c->remote);
+    task_post(&c->reap);
+}
+
+void zk_clients_close(struct zk_server *s)
+{
+    list_for_each (link, &s->clients)
+        zk_client_close(CONTAINER_OF(link, struct zk_client, link));
+}
+
+static void lost(struct connection *connection, const struct error *why)
+{
+    struct zk_client *c = connection->owner;
+    if (connection->tls && c->state == ZK_CLIENT_NEW && !SSL_is_init_finished(connection->tls) &&
+        strncmp(why->message, "TLS", 3) == 0)
+        log_warning("refused %s: %s", address_format(&c->remote).text, why->message);
+    zk_client_close(c);
+}
+
+static void handshake_overdue(struct timer *timer)
+{
+    zk_client_close(CONTAINER_OF(timer, struct zk_client, timer));
+}
+
+/* ---- Frames ---- */
+
+size_t zk_reply_begin(struct zk_client *c, int32_t xid, int64_t zxid)
+{
+    struct buf *out = &c->connection->out;
+    size_t start = jute_begin_buffer(out);
+    zk_reply_header_encode(out, &(struct zk_reply_header){xid, zxid, ZK_OK});
+    return start;
+}
+
+void zk_reply_end(struct zk_client *c, size_t start, enum zk_code code)
+{
+    struct buf *out = &c->connection->out;
+    if (code != ZK_OK) {
+        out->len = start + REPLY_HEADER_BYTES;
+        jute_patch_int(out, out->len, code);
+    }
+    jute_end_buffer(out, start);
+    c->counters.sent++;
+    c->server->counters.sent++;
+    connection_send(c->connection);
+    if (connection_unsent_bytes(c->connection) > ZK_UNSENT_BYTES_MAX) {
+        log_warning("closing %s, which has left %d bytes unread", address_format(&c->remote).text,
+                    ZK_UNSENT_BYTES_MAX);
+        zk_client_close(c);
+    }
+}
+
+static void refuse_frame(struct zk_client *c, int32_t len)
+{
+    log_warning("closing %s: a frame of %d bytes is not within the limit of %zu, which "
+                "--zk-max-frame-bytes sets",
+                address_format(&c->remote).text, len, (size_t)c->server->config->frame_bytes_max);
+    zk_client_close(c);
+}
+
+static bool take_frame(struct zk_client *c, struct slice frame, uint64_t now_ms)
+{
+    if (c->state == ZK_CLIENT_NEW)
+        zk_handshake(c, frame);
+    else if (c->state != ZK_CLIENT_ATTACHED || !zk_request(c, frame, now_ms))
+        return false;
+    c->counters.received++;
+    c->server->counters.received++;
+    return true;
+}
+
+static size_t received(struct connection *connection, struct slice bytes)
+{
+    struct zk_client *c = connection->owner;
+    uint64_t now_ms = zk_now_ms(c->server);
+    size_t used = 0;
+    while (c->state != ZK_CLIENT_GONE && bytes.len - used >= LENGTH_BYTES) {
+        struct jute_reader in = jute_reader_of(slice_skip(bytes, used), NULL);
+        int32_t len = jute_read_int(&in);
+        if (len < 0 || (uint64_t)len > c->server->config->frame_bytes_max) {
+            if (c->state != ZK_CLIENT_NEW || !zk_answer_word(c, slice_of(bytes.data, LENGTH_BYTES)))
+                refuse_frame(c, len);
+        } else if (in.rest.len < (size_t)len) {
+            break;
+        } else if (take_frame(c, slice_of(in.rest.data, (size_t)len), now_ms)) {
+            used += LENGTH_BYTES + (size_t)len;
+        } else {
+            connection_pause(connection, true);
+            break;
+        }
+    }
+    return used;
+}
+
+static void drained(struct connection *connection)
+{
+    zk_requests_continue(connection->owner);
+}
+
+void zk_client_accept(void *server, struct connection *connection)
+{
+    static const struct connection_ops ops = {
+        .received = received, .drained = drained, .lost = lost};
+    struct zk_server *s = server;
+    uint64_t most = s->config->connections_max;
+    if ((most && s->client_count >= most) || !admit_address(s, &connection->remote)) {
+        connection_close(connection);
+        return;
+    }
+    struct zk_client *c = xcalloc(1, sizeof *c);
+    c->server = s;
+    c->connection = connection;
+    c->remote = connection->remote;
+    connection->ops = &ops;
+    connection->owner = c;
+    list_append(&s->clients, &c->link);
+    s->client_count++;
+    list_init(&c->requests);
+    list_init(&c->active_link);
+    zk_client_watches_init(c);
+    task_init(&c->reap, &s->loop->scheduler, reap);
+    timer_init(&c->timer, &s->loop->scheduler, handshake_overdue);
+    timer_start(&c->timer, ZK_HANDSHAKE_MS);
+}

@@ -1,0 +1,43 @@
+/* The settings of a ZooKeeper front end. */
+#pragma once
+
+#include "base/settings.h"
+#include "net/address.h"
+#include "net/tls.h"
+#include "zk/model/tree.h"
+
+struct zk_config {
+    const char *listen;
+    const char *tls_listen;
+    const char *admin_server_listen;
+    const char *advertise;
+    const char *zoo_cfg;
+    struct zk_rules rules;
+    uint64_t min_session_ms; /* 0: two ticks */
+    uint64_t max_session_ms; /* 0: twenty */
+    uint64_t frame_bytes_max;
+    uint64_t connections_per_address;
+    uint64_t connections_max;
+    uint64_t outstanding_max;
+    const char *words;
+
+    struct tls_options tls;
+    const char *client_auth;
+    const char *super_digest;
+    const char *x509_super_user;
+    const char *sasl_super_user;
+    const char *jaas_file;
+    const char *required_schemes;
+    bool strip_kerberos_host;
+    bool strip_kerberos_realm;
+
+    /* Worked out by zk_configure. A port of 0 is a listener that is off. */
+    struct address plain_address, tls_address, admin_server_address;
+    const char *client_address;
+    const struct jaas *jaas;
+};
+
+extern const struct setting zk_settings[];
+
+bool zk_wanted(const struct settings *s);
+enum status zk_configure(struct settings *s, struct error *err);

@@ -1,0 +1,130 @@
+/* Opens a session, or attaches one to this connection. */
+#include <openssl/crypto.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "zk/server/server.h"
+
+struct attach {
+    struct proposal proposal;
+    struct zk_client *client;
+    struct buf command;
+    uint64_t sent_ms;
+};
+
+/* ZooKeeper's own derivation, four draws of java.util.Random, so that sessions can move between it
+ * and us. */
+static struct slice password_of(int64_t session, uint8_t password[ZK_PASSWORD_BYTES])
+{
+    const uint64_t multiplier = 0x5DEECE66D;
+    const uint64_t mask = (UINT64_C(1) << 48) - 1;
+    uint64_t state = ((uint64_t)session ^ 0xB3415C00 ^ multiplier) & mask;
+    for (size_t i = 0; i < ZK_PASSWORD_BYTES; i++) {
+        if (i % 4 == 0)
+            state = (state * multiplier + 0xB) & mask;
+        password[i] = (uint8_t)(state >> (16 + 8 * (i % 4)));
+    }
+    return slice_of(password, ZK_PASSWORD_BYTES);
+}
+
+/* Session 0 tells the client that its session has expired, which it takes as final. */
+static void respond(struct zk_client *c, int64_t session)
+{
+    uint8_t password[ZK_PASSWORD_BYTES] = {0};
+    if (session)
+        password_of(session, password);
+    struct buf *out = &c->connection->out;
+    size_t start = jute_begin_buffer(out);
+    zk_connect_response_encode(
+        out, &(struct zk_connect_response){0, session ? c->timeout_ms : 0, session,
+                                           slice_of(password, sizeof password)});
+    if (c->with_read_only_flag)
+        jute_write_bool(out, false);
+    jute_end_buffer(out, start);
+    c->counters.sent++;
+    c->server->counters.sent++;
+    connection_send(c->connection);
+    if (!session)
+        zk_client_close(c);
+}
+
+static void become_attached(struct zk_client *c, int64_t session, uint64_t sent_ms)
+{
+    struct scheduler *scheduler = &c->server->loop->scheduler;
+    c->session = session;
+    c->state = ZK_CLIENT_ATTACHED;
+    c->confirmed_ms = sent_ms;
+    c->established_ms = scheduler->wall_ms(scheduler);
+    timer_stop(&c->timer);
+    map_add(&c->server->clients_by_session, c);
+    zk_identify(c);
+    zk_requests_continue(c);
+}
+
+static void attached(struct proposal *p, enum status status, struct slice result)
+{
+    struct attach *a = CONTAINER_OF(p, struct attach, proposal);
+    struct zk_client *c = a->client;
+    c->proposal_count--;
+    struct jute_reader in = jute_reader_of(result, NULL);
+    int64_t session = jute_read_long(&in);
+    if (status != ST_OK || in.failed) {
+        zk_client_close(c);
+    } else if (c->state != ZK_CLIENT_GONE) {
+        respond(c, session);
+        if (session)
+            become_attached(c, session, a->sent_ms);
+    }
+    zk_client_free_if_idle(c);
+    buf_fini(&a->command);
+    free(a);
+}
+
+static bool password_matches(const struct zk_connect_request *request)
+{
+    uint8_t password[ZK_PASSWORD_BYTES];
+    struct slice expected = password_of(request->session_id, password);
+    return request->password.len == expected.len &&
+           CRYPTO_memcmp(request->password.data, expected.data, expected.len) == 0;
+}
+
+void zk_handshake(struct zk_client *c, struct slice frame)
+{
+    struct zk_server *s = c->server;
+    struct jute_reader in = jute_reader_of(frame, NULL);
+    struct zk_connect_request request;
+    /* A client that has seen more than this proxy must try again, here or elsewhere. */
+    if (!zk_connect_request_decode(&in, &request) || !keyspace_serving(s->keyspace) ||
+        request.last_zxid_seen > s->tree->zxid) {
+        zk_client_close(c);
+        return;
+    }
+    c->with_read_only_flag = in.rest.len > 0;
+    if (request.session_id && !password_matches(&request)) {
+        respond(c, 0);
+        return;
+    }
+    c->timeout_ms = (int32_t)MIN(MAX(request.timeout_ms, (int64_t)s->config->min_session_ms),
+                                 (int64_t)s->config->max_session_ms);
+    c->attachment = (int64_t)random_next(&s->random);
+    c->state = ZK_CLIENT_ATTACHING;
+    c->proposal_count++;
+    struct attach *a = xcalloc(1, sizeof *a);
+    a->client = c;
+    a->sent_ms = zk_now_ms(s);
+    jute_write_byte(&a->command, ZK_COMMAND_CONNECT);
+    zk_session_item_encode(
+        &a->command, &(struct zk_session_item){request.session_id, c->timeout_ms, c->attachment});
+    a->proposal =
+        (struct proposal){.command = buf_slice(&a->command), .urgent = true, .done = attached};
+    keyspace_propose(s->keyspace, &a->proposal);
+}
+
+void zk_session_changed(struct zk_observer *observer, const struct zk_session *session)
+{
+    struct zk_server *s = CONTAINER_OF(observer, struct zk_server, tree_observer);
+    struct zk_client *c = zk_client_of_session(s, session->id);
+    /* One that has asked for the close is owed its reply. */
+    if (c && (session->applied.open || c->state != ZK_CLIENT_CLOSING))
+        zk_client_close(c);
+}

@@ -1,0 +1,25 @@
+/* The facts that monitoring asks for, under ZooKeeper's names. The four-letter words print them as
+ * text, and the AdminServer as JSON. Each function returns a new reference. */
+#pragma once
+
+#include <jansson.h>
+
+#include "zk/server/server.h"
+
+/* Clients choose features by it, and some parse the date. */
+#define ZK_VERSION "3.9.6-oxbridge-" OXBRIDGE_VERSION ", built on 01/01/1970 00:00 UTC"
+
+const char *zk_report_mode(const struct zk_server *s);
+double zk_report_average_latency(const struct zk_counters *counters);
+
+/* Objects of plain values. */
+json_t *zk_report_monitor(const struct zk_server *s);
+json_t *zk_report_configuration(const struct zk_server *s);
+json_t *zk_report_environment(const struct zk_server *s);
+json_t *zk_report_watch_summary(const struct zk_server *s);
+
+/* Objects of arrays. Sessions are written as 0x... if `hex`, and as numbers otherwise. */
+json_t *zk_report_watches(const struct zk_server *s, bool by_path, bool hex);
+json_t *zk_report_ephemerals(const struct zk_server *s, bool hex);
+
+void zk_reset_connection_counters(struct zk_server *s);

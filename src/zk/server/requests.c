@@ -1,0 +1,283 @@
+/* A session's requests, answered in order.
+ *
+ * A write is proposed at once, however many are unanswered. A read behind a write waits, and is
+ * answered from that write's completion, before any later write is applied. */
+#include "base/memory.h"
+#include "zk/server/server.h"
+
+enum {
+    COMMAND_OVERHEAD_BYTES = 32
+};
+
+struct operation {
+    int32_t opcode;
+    zk_read_fn read; /* NULL: the sequencer decides it */
+};
+
+struct request {
+    struct list link;
+    struct proposal proposal;
+    struct zk_client *client;
+    const struct operation *operation;
+    struct zk_request_header header;
+    uint64_t received_ms;
+    struct buf bytes; /* a write's command or a read's body, in `space` */
+    uint8_t space[];
+};
+
+static enum zk_code answer_constant(struct zk_client *c, int32_t opcode, struct jute_reader *in,
+                                    struct buf *out)
+{
+    (void)c;
+    (void)in;
+    (void)out;
+    return opcode == ZK_OP_PING       ? ZK_OK
+           : opcode == ZK_OP_RECONFIG ? ZK_RECONFIG_DISABLED
+                                      : ZK_UNIMPLEMENTED;
+}
+
+static const struct operation operations[] = {
+    {ZK_OP_GET_DATA, zk_read_node},
+    {ZK_OP_SET_DATA, NULL},
+    {ZK_OP_EXISTS, zk_read_node},
+    {ZK_OP_CREATE, NULL},
+    {ZK_OP_DELETE, NULL},
+    {ZK_OP_GET_CHILDREN, zk_read_node},
+    {ZK_OP_GET_CHILDREN2, zk_read_node},
+    {ZK_OP_PING, answer_constant},
+    {ZK_OP_MULTI, NULL},
+    {ZK_OP_CREATE2, NULL},
+    {ZK_OP_CREATE_CONTAINER, NULL},
+    {ZK_OP_CREATE_TTL, NULL},
+    {ZK_OP_SYNC, NULL},
+    {ZK_OP_GET_ACL, zk_read_node},
+    {ZK_OP_SET_ACL, NULL},
+    {ZK_OP_CLOSE_SESSION, NULL},
+    {ZK_OP_MULTI_READ, zk_read_multi},
+    {ZK_OP_GET_ALL_CHILDREN_NUMBER, zk_read_node},
+    {ZK_OP_GET_EPHEMERALS, zk_read_ephemerals},
+    {ZK_OP_SET_WATCHES, answer_constant},
+    {ZK_OP_SET_WATCHES2, answer_constant},
+    {ZK_OP_ADD_WATCH, zk_edit_watch},
+    {ZK_OP_CHECK_WATCHES, zk_edit_watch},
+    {ZK_OP_REMOVE_WATCHES, zk_edit_watch},
+    {ZK_OP_WHO_AM_I, zk_who_am_i},
+    {ZK_OP_RECONFIG, answer_constant},
+};
+
+/* Also a lone check, and the server's own createSession and deleteContainer. */
+static const struct operation unknown = {ZK_OP_ERROR, answer_constant};
+
+static const struct operation *operation_of(int32_t opcode)
+{
+    for (size_t i = 0; i < ARRAY_LEN(operations); i++)
+        if (operations[i].opcode == opcode)
+            return &operations[i];
+    return &unknown;
+}
+
+static void count_answer(struct zk_counters *counters, uint64_t latency_ms)
+{
+    counters->latency_least_ms =
+        counters->answered++ ? MIN(counters->latency_least_ms, latency_ms) : latency_ms;
+    counters->latency_most_ms = MAX(counters->latency_most_ms, latency_ms);
+    counters->latency_total_ms += latency_ms;
+}
+
+static void note_answer(struct zk_client *c, const struct zk_request_header *header,
+                        uint64_t latency_ms)
+{
+    c->last_xid = header->xid >= 0 ? header->xid : c->last_xid;
+    c->last_opcode = header->type;
+    count_answer(&c->counters, latency_ms);
+    count_answer(&c->server->counters, latency_ms);
+}
+
+static void answer_read(struct zk_client *c, const struct operation *operation,
+                        const struct zk_request_header *header, struct slice body)
+{
+    struct zk_server *s = c->server;
+    struct jute_reader in = jute_reader_of(body, &s->scratch);
+    int32_t opcode = operation->opcode;
+    bool restores = opcode == ZK_OP_SET_WATCHES || opcode == ZK_OP_SET_WATCHES2;
+    enum zk_code code = restores ? zk_restore_watches(c, opcode, &in) : ZK_OK;
+    size_t start = zk_reply_begin(c, opcode == ZK_OP_PING ? ZK_XID_PING : header->xid,
+                                  operation == &unknown ? -1 : s->tree->zxid);
+    if (!restores)
+        code = operation->read(c, opcode, &in, &c->connection->out);
+    zk_reply_end(c, start, code);
+    arena_reset(&s->scratch);
+    if (operation == &unknown)
+        zk_client_close(c);
+}
+
+/* ---- The queue ---- */
+
+static struct request *enqueue(struct zk_client *c, const struct operation *operation,
+                               const struct zk_request_header *header, size_t room, uint64_t now_ms)
+{
+    struct request *r = xmalloc(sizeof *r + room);
+    *r = (struct request){.client = c,
+                          .operation = operation,
+                          .header = *header,
+                          .received_ms = now_ms,
+                          .bytes = {.data = r->space, .capacity = room}};
+    list_append(&c->requests, &r->link);
+    c->request_count++;
+    c->server->outstanding++;
+    c->server->outstanding_bytes += room;
+    return r;
+}
+
+static void dequeue(struct request *r)
+{
+    struct zk_client *c = r->client;
+    list_remove(&r->link);
+    c->request_count--;
+    c->server->outstanding--;
+    c->server->outstanding_bytes -= r->bytes.capacity;
+    free(r);
+}
+
+static struct request *request_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct request, link);
+}
+
+void zk_requests_drop_reads(struct zk_client *c)
+{
+    list_for_each (link, &c->requests)
+        if (request_at(link)->operation->read)
+            dequeue(request_at(link));
+}
+
+static bool output_full(const struct zk_client *c)
+{
+    return connection_unsent_bytes(c->connection) >= ZK_UNSENT_BYTES_PAUSE;
+}
+
+/* A read can wait for room only if no write follows it, whose effects it must not see. */
+static bool first_read_ready(const struct zk_client *c, const struct list *link)
+{
+    return c->state != ZK_CLIENT_GONE && request_at(link)->operation->read &&
+           (c->proposal_count || !output_full(c));
+}
+
+static bool has_room(const struct zk_client *c)
+{
+    const struct zk_server *s = c->server;
+    if (output_full(c) || (c->request_count && !c->proposal_count))
+        return false;
+    return !c->request_count || (s->outstanding < s->config->outstanding_max &&
+                                 s->outstanding_bytes < ZK_OUTSTANDING_BYTES_MAX);
+}
+
+void zk_requests_continue(struct zk_client *c)
+{
+    list_for_each (link, &c->requests) {
+        if (!first_read_ready(c, link))
+            break;
+        struct request *r = request_at(link);
+        answer_read(c, r->operation, &r->header, buf_slice(&r->bytes));
+        note_answer(c, &r->header, zk_now_ms(c->server) - r->received_ms);
+        dequeue(r);
+    }
+    if (c->state == ZK_CLIENT_ATTACHED && has_room(c))
+        connection_pause(c->connection, false);
+}
+
+/* ---- Writes ---- */
+
+static void answer_write(struct request *r, enum status status, struct slice result)
+{
+    struct zk_client *c = r->client;
+    struct jute_reader in = jute_reader_of(result, NULL);
+    enum zk_code code = status == ST_NO_SPACE ? ZK_NOT_READ_ONLY : jute_read_int(&in);
+    /* Losing the connection is the protocol's way to say "unknown". */
+    if ((status != ST_OK && status != ST_NO_SPACE) || in.failed || code == ZK_SESSION_MOVED) {
+        zk_client_close(c);
+        return;
+    }
+    size_t start = zk_reply_begin(c, r->header.xid, c->server->tree->zxid);
+    buf_append(&c->connection->out, in.rest);
+    zk_reply_end(c, start, code);
+    note_answer(c, &r->header, zk_now_ms(c->server) - r->received_ms);
+    if (code == ZK_SESSION_EXPIRED || r->header.type == ZK_OP_CLOSE_SESSION)
+        zk_client_close(c);
+    else if (status == ST_OK)
+        c->confirmed_ms = MAX(c->confirmed_ms, r->received_ms);
+}
+
+static void write_done(struct proposal *p, enum status status, struct slice result)
+{
+    struct request *r = CONTAINER_OF(p, struct request, proposal);
+    struct zk_client *c = r->client;
+    c->proposal_count--;
+    if (c->state != ZK_CLIENT_GONE)
+        answer_write(r, status, result);
+    dequeue(r);
+    if (c->state != ZK_CLIENT_GONE)
+        zk_requests_continue(c);
+    zk_client_free_if_idle(c);
+}
+
+static void propose(struct zk_client *c, const struct operation *operation,
+                    const struct zk_request_header *header, struct slice body, uint64_t now_ms)
+{
+    struct request *r = enqueue(c, operation, header,
+                                COMMAND_OVERHEAD_BYTES + c->identities.len + body.len, now_ms);
+    jute_write_byte(&r->bytes, ZK_COMMAND_REQUEST);
+    zk_client_command_encode(&r->bytes,
+                             &(struct zk_client_command){c->session, c->attachment,
+                                                         buf_slice(&c->identities), header->type});
+    buf_append(&r->bytes, body);
+    r->proposal.command = buf_slice(&r->bytes);
+    r->proposal.done = write_done;
+    c->proposal_count++;
+    if (header->type == ZK_OP_CLOSE_SESSION)
+        c->state = ZK_CLIENT_CLOSING;
+    keyspace_propose(c->server->keyspace, &r->proposal);
+}
+
+/* These skip the queue. They wait for it all the same, or an earlier read would gain by them. */
+static bool authenticate(struct zk_client *c, const struct zk_request_header *header,
+                         struct jute_reader *in)
+{
+    if (c->request_count)
+        return false;
+    if (header->type == ZK_OP_AUTH)
+        zk_authenticate(c, header->xid, in);
+    else
+        zk_sasl_step(c, header->xid, in);
+    return true;
+}
+
+bool zk_request(struct zk_client *c, struct slice frame, uint64_t now_ms)
+{
+    struct jute_reader in = jute_reader_of(frame, NULL);
+    struct zk_request_header header;
+    if (!zk_request_header_decode(&in, &header)) {
+        zk_client_close(c);
+        return true;
+    }
+    bool confirmed = zk_heard_from(c, now_ms);
+    if (!has_room(c))
+        return false;
+    if (header.type == ZK_OP_AUTH || header.type == ZK_OP_SASL)
+        return authenticate(c, &header, &in);
+    const struct operation *operation = operation_of(header.type);
+    if (!zk_authenticated_enough(c)) {
+        zk_reply_end(c, zk_reply_begin(c, header.xid, 0), ZK_AUTH_REQUIRED);
+        zk_client_close(c);
+    } else if (!operation->read) {
+        propose(c, operation, &header, in.rest, now_ms);
+    } else if (c->request_count) {
+        buf_append(&enqueue(c, operation, &header, in.rest.len, now_ms)->bytes, in.rest);
+    } else if (confirmed) {
+        answer_read(c, operation, &header, in.rest);
+        note_answer(c, &header, 0);
+    } else {
+        return false;
+    }
+    return true;
+}

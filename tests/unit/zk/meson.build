@@ -1,0 +1,3 @@
+unit_tests += {'zk': files(
+  'test_model.c',
+)}
