@@ -3,6 +3,10 @@
 codec_headers = []
 
 jute_schemas = [
+  'embedded',
+  'etcd_state',
+  'keyspace',
+  'zk_state',
   'zookeeper',
 ]
 jute_codegen = [find_program('python3'), files('../scripts/jute_codegen.py')]

@@ -1,0 +1,123 @@
+/* Durable effects, and the items of an image, become the applied state. */
+#include <inttypes.h>
+
+#include "etcd/model/internal.h"
+
+enum {
+    /* More than a transaction adds, so that trimming keeps pace under any load. */
+    TRIMMED_PER_VERSION = 2
+};
+
+static bool apply_version(struct etcd_kv *kv, struct jute_reader *in, bool loading)
+{
+    struct etcd_version_item item;
+    if (!etcd_version_item_decode(in, &item))
+        return false;
+    struct kv_version *v;
+    if (loading && item.mod_revision < kv->compact_revision) {
+        v = kv_add_version(kv, &item, false);
+    } else {
+        v = kv->log_applied < kv->log_end ? kv_logged(kv, kv->log_applied)
+                                          : kv_add_version(kv, &item, true);
+        kv->log_applied++;
+    }
+    kv_move_to_lease(kv, v);
+    table_changed(&kv->model.table, &v->key->record);
+    return loading ? v->mod_revision <= kv->revision : v->mod_revision == kv->revision;
+}
+
+static bool apply_grant(struct etcd_kv *kv, struct jute_reader *in)
+{
+    struct etcd_lease_item item;
+    if (!etcd_lease_item_decode(in, &item) || !item.id || item.ttl_s <= 0)
+        return false;
+    kv_hold_lease(kv, item.id)->applied_ttl_s = item.ttl_s;
+    return true;
+}
+
+static bool apply_revoke(struct etcd_kv *kv, int64_t id)
+{
+    struct kv_lease *l = kv_find_lease(kv, id);
+    if (!l || l->keys.count)
+        return false;
+    l->applied_ttl_s = 0;
+    kv_release_lease_if_unused(kv, l);
+    return true;
+}
+
+static bool apply_control(struct etcd_kv *kv, struct slice encoded)
+{
+    struct kv_control *control = kv_control_new(encoded);
+    if (!control)
+        return false;
+    kv_control_free(kv->control);
+    kv->control = control;
+    if (kv->staged_control_serial <= kv->applied_serial) {
+        kv_control_free(kv->staged_control);
+        kv->staged_control = NULL;
+    }
+    return true;
+}
+
+static bool apply_item(struct etcd_kv *kv, struct jute_reader *in, bool loading)
+{
+    switch (jute_read_byte(in)) {
+    case ETCD_ITEM_VERSION:
+        return apply_version(kv, in, loading);
+    case ETCD_ITEM_GRANT:
+        return apply_grant(kv, in);
+    case ETCD_ITEM_REVOKE:
+        return apply_revoke(kv, jute_read_long(in));
+    case ETCD_ITEM_CONTROL:
+        return apply_control(kv, jute_read_buffer(in));
+    case ETCD_ITEM_POSITION:
+        kv->revision = jute_read_long(in);
+        /* fall through */
+    case ETCD_ITEM_COMPACT:
+        kv->compact_revision = jute_read_long(in);
+        if (kv->observer)
+            kv->observer->compacted(kv->observer);
+        return !in->failed;
+    default:
+        return false;
+    }
+}
+
+static enum status apply_items(struct etcd_kv *kv, struct jute_reader *in, bool loading,
+                               struct error *err)
+{
+    while (in->rest.len)
+        if (!apply_item(kv, in, loading))
+            return error_set(err, ST_CORRUPT,
+                             "is corrupt: an item at revision %" PRId64 " does not fit",
+                             kv->revision);
+    kv->staged_revision = MAX(kv->staged_revision, kv->revision);
+    kv->staged_compact_revision = MAX(kv->staged_compact_revision, kv->compact_revision);
+    return ST_OK;
+}
+
+enum status kv_apply(struct model *m, struct slice effects, struct error *err)
+{
+    struct etcd_kv *kv = kv_of(m);
+    struct jute_reader in = jute_reader_of(effects, NULL);
+    int64_t revision = jute_read_long(&in);
+    if (revision < kv->revision)
+        return error_set(err, ST_CORRUPT, "is corrupt: revision %" PRId64 " follows %" PRId64,
+                         revision, kv->revision);
+    kv->revision = revision;
+    kv->staged_serial = MAX(kv->staged_serial, kv->applied_serial + 1);
+    kv->applied_serial++;
+    uint64_t first = kv->log_applied;
+    if (apply_items(kv, &in, false, err) != ST_OK)
+        return err->status;
+    if (kv->observer && kv->log_applied > first)
+        kv->observer->revised(kv->observer, first, kv->log_applied);
+    kv_trim(kv, TRIMMED_PER_VERSION * (kv->log_applied - first));
+    return ST_OK;
+}
+
+enum status kv_load(struct model *m, struct slice items, struct error *err)
+{
+    struct jute_reader in = jute_reader_of(items, NULL);
+    return apply_items(kv_of(m), &in, true, err);
+}

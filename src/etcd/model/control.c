@@ -1,0 +1,170 @@
+/* The document of users, roles and alarms, and the permissions that follow from it. */
+#include "base/memory.h"
+#include "etcd/model/internal.h"
+
+static bool decode(struct slice encoded, struct arena *memory, struct etcd_control *document)
+{
+    struct jute_reader in = jute_reader_of(encoded, memory);
+    return etcd_control_decode(&in, document) &&
+           (document->users.count | document->roles.count | document->alarms.count) >= 0;
+}
+
+struct kv_control *kv_control_new(struct slice encoded)
+{
+    struct kv_control *c = xcalloc(1, sizeof *c);
+    c->encoded = arena_dup(&c->memory, encoded);
+    if (decode(c->encoded, &c->memory, &c->document))
+        return c;
+    kv_control_free(c);
+    return NULL;
+}
+
+void kv_control_free(struct kv_control *c)
+{
+    if (c)
+        arena_fini(&c->memory);
+    free(c);
+}
+
+struct etcd_control *kv_edit_control(struct kv_txn *txn)
+{
+    struct arena *memory = &txn->kv->scratch;
+    struct etcd_control *copy = arena_alloc(memory, sizeof *copy);
+    decode(arena_dup(memory, CONTAINER_OF(txn->control, struct kv_control, document)->encoded),
+           memory, copy);
+    return copy;
+}
+
+enum etcd_error kv_stage_control(struct kv_txn *txn, const struct etcd_control *document)
+{
+    struct etcd_kv *kv = txn->kv;
+    struct buf encoded = {0};
+    etcd_control_encode(&encoded, document);
+    bool fits = encoded.len <= ETCD_CONTROL_BYTES_MAX;
+    if (fits) {
+        jute_write_byte(txn->effects, ETCD_ITEM_CONTROL);
+        jute_write_buffer(txn->effects, buf_slice(&encoded));
+        kv_control_free(kv->staged_control);
+        kv->staged_control = kv_control_new(buf_slice(&encoded));
+        kv->staged_control_serial = kv->staged_serial + 1;
+        txn->control = &kv->staged_control->document;
+    }
+    buf_fini(&encoded);
+    return fits ? ETCD_OK : ETCD_CONTROL_TOO_LARGE;
+}
+
+void *kv_insert_item(struct kv_txn *txn, void *items, int32_t *count, size_t size, int32_t place)
+{
+    struct slice all = slice_of(items, (size_t)*count * size);
+    size_t offset = (size_t)place * size;
+    uint8_t *grown = arena_calloc(&txn->kv->scratch, (size_t)++ * count, size);
+    slice_copy(grown, slice_of(items, offset));
+    slice_copy(grown + offset + size, slice_skip(all, offset));
+    return grown;
+}
+
+void kv_remove_item(void *items, int32_t *count, size_t size, const void *item)
+{
+    size_t offset = (size_t)((const uint8_t *)item - (uint8_t *)items);
+    memmove((uint8_t *)items + offset, (const uint8_t *)item + size,
+            (size_t)-- * count * size - offset);
+}
+
+/* A user and a role both start with their name. */
+static int compare_names(const void *a, const void *b)
+{
+    return slice_compare(*(const struct slice *)a, *(const struct slice *)b);
+}
+
+static void *find_named(struct slice name, const void *items, int32_t count, size_t size)
+{
+    return count > 0 ? bsearch(&name, items, (size_t)count, size, compare_names) : NULL;
+}
+
+struct etcd_user *kv_find_user(const struct etcd_control *c, struct slice name)
+{
+    return find_named(name, c->users.items, c->users.count, sizeof *c->users.items);
+}
+
+struct etcd_role *kv_find_role(const struct etcd_control *c, struct slice name)
+{
+    return find_named(name, c->roles.items, c->roles.count, sizeof *c->roles.items);
+}
+
+bool kv_user_has_role(const struct etcd_user *user, struct slice role)
+{
+    return user && find_named(role, user->roles.items, user->roles.count, sizeof role);
+}
+
+/* ---- Permissions ---- */
+
+/* A grant that holds the key: one that reaches beyond it, if there is one. */
+static const struct etcd_grant *grant_holding(const struct etcd_control *c,
+                                              const struct etcd_user *user, struct slice key,
+                                              enum kv_access access)
+{
+    int32_t wanted = access == KV_READ ? ETCDSERVERPB__PERMISSION__TYPE__READ
+                                       : ETCDSERVERPB__PERMISSION__TYPE__WRITE;
+    const struct etcd_grant *found = NULL;
+    for (int32_t i = 0; i < user->roles.count; i++) {
+        const struct etcd_role *role = kv_find_role(c, user->roles.items[i]);
+        for (int32_t j = 0; role && j < role->grants.count; j++) {
+            const struct etcd_grant *g = &role->grants.items[j];
+            if ((g->type != wanted && g->type != ETCDSERVERPB__PERMISSION__TYPE__READWRITE) ||
+                !key_range_holds((struct key_range){g->key, g->range_end}, key))
+                continue;
+            if (g->range_end.len)
+                return g;
+            found = g;
+        }
+    }
+    return found;
+}
+
+/* The range has to lie wholly in the union of the user's grants. */
+static bool covered(const struct etcd_control *c, const struct etcd_user *user,
+                    struct key_range range, enum kv_access access)
+{
+    struct buf next = {0};
+    struct slice key = range.start;
+    const struct etcd_grant *g;
+    while ((g = grant_holding(c, user, key, access)) && range.end.len &&
+           !key_range_unbounded((struct key_range){g->key, g->range_end})) {
+        buf_set(&next, g->range_end.len ? g->range_end : g->key);
+        if (!g->range_end.len)
+            jute_write_byte(&next, 0);
+        key = buf_slice(&next);
+        if (!key_range_reaches(range, key))
+            break;
+    }
+    buf_fini(&next);
+    return g != NULL;
+}
+
+enum etcd_error kv_permit_login(const struct etcd_control *c, const struct etcd_caller *caller)
+{
+    return !c->auth_enabled || caller->trusted || caller->revision ? ETCD_OK : ETCD_USER_EMPTY;
+}
+
+enum etcd_error kv_permit(const struct etcd_control *c, const struct etcd_caller *caller,
+                          struct key_range range, enum kv_access access)
+{
+    if (!c->auth_enabled || caller->trusted)
+        return ETCD_OK;
+    if (caller->revision < c->auth_revision)
+        return caller->revision ? ETCD_AUTH_REVISION_OLD : ETCD_USER_EMPTY;
+    const struct etcd_user *user = kv_find_user(c, caller->user);
+    return user && (kv_user_has_role(user, SLICE("root")) || covered(c, user, range, access))
+               ? ETCD_OK
+               : ETCD_PERMISSION_DENIED;
+}
+
+enum etcd_error kv_permit_admin(const struct etcd_control *c, const struct etcd_caller *caller)
+{
+    if (!c->auth_enabled || caller->trusted)
+        return ETCD_OK;
+    const struct etcd_user *user = kv_find_user(c, caller->user);
+    if (!user)
+        return caller->user.len ? ETCD_USER_NOT_FOUND : ETCD_USER_EMPTY;
+    return kv_user_has_role(user, SLICE("root")) ? ETCD_OK : ETCD_PERMISSION_DENIED;
+}

@@ -1,0 +1,63 @@
+#include "etcd/model/errors.h"
+
+static const struct etcd_status statuses[] = {
+    [ETCD_OK] = {GRPC_OK, NULL},
+    [ETCD_EMPTY_KEY] = {GRPC_INVALID_ARGUMENT, "etcdserver: key is not provided"},
+    [ETCD_KEY_NOT_FOUND] = {GRPC_INVALID_ARGUMENT, "etcdserver: key not found"},
+    [ETCD_VALUE_PROVIDED] = {GRPC_INVALID_ARGUMENT, "etcdserver: value is provided"},
+    [ETCD_LEASE_PROVIDED] = {GRPC_INVALID_ARGUMENT, "etcdserver: lease is provided"},
+    [ETCD_TOO_MANY_OPS] = {GRPC_INVALID_ARGUMENT, "etcdserver: too many operations in txn request"},
+    [ETCD_DUPLICATE_KEY] = {GRPC_INVALID_ARGUMENT,
+                            "etcdserver: duplicate key given in txn request"},
+    [ETCD_INVALID_SORT] = {GRPC_INVALID_ARGUMENT, "etcdserver: invalid sort option"},
+    [ETCD_TOO_LARGE] = {GRPC_INVALID_ARGUMENT, "etcdserver: request is too large"},
+    [ETCD_COMPACTED] = {GRPC_OUT_OF_RANGE,
+                        "etcdserver: mvcc: required revision has been compacted"},
+    [ETCD_FUTURE_REVISION] = {GRPC_OUT_OF_RANGE,
+                              "etcdserver: mvcc: required revision is a future revision"},
+    [ETCD_NO_SPACE] = {GRPC_RESOURCE_EXHAUSTED, "etcdserver: mvcc: database space exceeded"},
+    [ETCD_TOO_MANY_REQUESTS] = {GRPC_RESOURCE_EXHAUSTED, "etcdserver: too many requests"},
+    [ETCD_LEASE_NOT_FOUND] = {GRPC_NOT_FOUND, "etcdserver: requested lease not found"},
+    [ETCD_LEASE_EXISTS] = {GRPC_FAILED_PRECONDITION, "etcdserver: lease already exists"},
+    [ETCD_TTL_TOO_LARGE] = {GRPC_OUT_OF_RANGE, "etcdserver: too large lease TTL"},
+    [ETCD_NO_LEADER] = {GRPC_UNAVAILABLE, "etcdserver: no leader"},
+    [ETCD_TIMED_OUT] = {GRPC_UNAVAILABLE, "etcdserver: request timed out"},
+    [ETCD_STOPPED] = {GRPC_UNAVAILABLE, "etcdserver: server stopped"},
+    [ETCD_CORRUPT] = {GRPC_DATA_LOSS, "etcdserver: corrupt cluster"},
+    [ETCD_USER_EMPTY] = {GRPC_INVALID_ARGUMENT, "etcdserver: user name is empty"},
+    [ETCD_USER_EXISTS] = {GRPC_FAILED_PRECONDITION, "etcdserver: user name already exists"},
+    [ETCD_USER_NOT_FOUND] = {GRPC_FAILED_PRECONDITION, "etcdserver: user name not found"},
+    [ETCD_ROLE_EMPTY] = {GRPC_INVALID_ARGUMENT, "etcdserver: role name is empty"},
+    [ETCD_ROLE_EXISTS] = {GRPC_FAILED_PRECONDITION, "etcdserver: role name already exists"},
+    [ETCD_ROLE_NOT_FOUND] = {GRPC_FAILED_PRECONDITION, "etcdserver: role name not found"},
+    [ETCD_ROLE_NOT_GRANTED] = {GRPC_FAILED_PRECONDITION,
+                               "etcdserver: role is not granted to the user"},
+    [ETCD_PERMISSION_NOT_GIVEN] = {GRPC_INVALID_ARGUMENT, "etcdserver: permission not given"},
+    [ETCD_PERMISSION_NOT_GRANTED] = {GRPC_FAILED_PRECONDITION,
+                                     "etcdserver: permission is not granted to the role"},
+    [ETCD_PERMISSION_DENIED] = {GRPC_PERMISSION_DENIED, "etcdserver: permission denied"},
+    [ETCD_NO_ROOT_USER] = {GRPC_FAILED_PRECONDITION, "etcdserver: root user does not exist"},
+    [ETCD_NO_ROOT_ROLE] = {GRPC_FAILED_PRECONDITION,
+                           "etcdserver: root user does not have root role"},
+    [ETCD_AUTH_FAILED] = {GRPC_INVALID_ARGUMENT,
+                          "etcdserver: authentication failed, invalid user ID or password"},
+    [ETCD_AUTH_NOT_ENABLED] = {GRPC_FAILED_PRECONDITION,
+                               "etcdserver: authentication is not enabled"},
+    [ETCD_INVALID_TOKEN] = {GRPC_UNAUTHENTICATED, "etcdserver: invalid auth token"},
+    [ETCD_INVALID_AUTH_MANAGEMENT] = {GRPC_INVALID_ARGUMENT, "etcdserver: invalid auth management"},
+    [ETCD_AUTH_REVISION_OLD] = {GRPC_INVALID_ARGUMENT, "etcdserver: revision of auth store is old"},
+    [ETCD_NO_PASSWORD_USER] =
+        {GRPC_UNKNOWN, "auth: authentication failed, password was given for no password user"},
+    [ETCD_MALFORMED] = {GRPC_INTERNAL, "oxbridge: the request cannot be decoded"},
+    [ETCD_RESULT_TOO_LARGE] =
+        {GRPC_RESOURCE_EXHAUSTED,
+         "oxbridge: the transaction or its response is over the limit of 1 GiB"},
+    [ETCD_CONTROL_TOO_LARGE] = {GRPC_RESOURCE_EXHAUSTED,
+                                "oxbridge: users and roles are over the limit of 16 MiB"},
+    [ETCD_REFUSED] = {GRPC_FAILED_PRECONDITION, "oxbridge: refused"},
+};
+
+struct etcd_status etcd_status_of(enum etcd_error error)
+{
+    return statuses[(size_t)error < ARRAY_LEN(statuses) ? error : ETCD_MALFORMED];
+}

@@ -1,0 +1,193 @@
+/* Versions, their chains and the log. */
+#include "base/memory.h"
+#include "etcd/model/internal.h"
+
+enum {
+    VERSION_OVERHEAD_BYTES = 64,
+    LOG_CAPACITY_MIN = 1024
+};
+
+static uint64_t size_of(const struct kv_version *v)
+{
+    return VERSION_OVERHEAD_BYTES + kv_key_of(v).len + v->value_len;
+}
+
+static void resize_log(struct etcd_kv *kv, size_t capacity)
+{
+    struct kv_version **log = xmalloc(capacity * sizeof(struct kv_version *));
+    for (uint64_t i = kv->log_first; i < kv->log_end; i++)
+        log[i & (capacity - 1)] = kv_logged(kv, i);
+    free(kv->log);
+    kv->log = log;
+    kv->log_capacity = capacity;
+}
+
+struct kv_version *kv_add_version(struct etcd_kv *kv, const struct etcd_version_item *item,
+                                  bool logged)
+{
+    struct kv_key *key =
+        (struct kv_key *)table_hold(&kv->model.table, item->key, RECORD_HELD_BY_MODEL);
+    if (!key->newest)
+        index_insert(&kv->index, &key->record);
+    struct kv_version *v = xmalloc(sizeof *v + item->value.len);
+    *v = (struct kv_version){
+        key->newest,   key,         item->mod_revision,       item->create_revision,
+        item->version, item->lease, (uint32_t)item->value.len};
+    slice_copy(v->value, item->value);
+    key->newest = v;
+    kv->bytes += size_of(v);
+    if (logged) {
+        if (kv->log_end - kv->log_first == kv->log_capacity)
+            resize_log(kv, MAX(2 * kv->log_capacity, LOG_CAPACITY_MIN));
+        kv->log[kv->log_end++ & (kv->log_capacity - 1)] = v;
+    }
+    return v;
+}
+
+void kv_encode_version(struct buf *out, const struct kv_version *v)
+{
+    jute_write_byte(out, ETCD_ITEM_VERSION);
+    etcd_version_item_encode(out, &(struct etcd_version_item){kv_key_of(v), kv_value_of(v),
+                                                              v->mod_revision, v->create_revision,
+                                                              v->version, v->lease});
+}
+
+static void free_version(struct etcd_kv *kv, struct kv_version *v)
+{
+    kv->bytes -= size_of(v);
+    free(v);
+}
+
+static void drop_newest(struct etcd_kv *kv, struct kv_key *key)
+{
+    struct kv_version *v = key->newest;
+    key->newest = v->older;
+    free_version(kv, v);
+    if (!key->newest) {
+        index_remove(&kv->index, &key->record);
+        table_release(&kv->model.table, &key->record, RECORD_HELD_BY_MODEL);
+    }
+}
+
+void kv_truncate_log(struct etcd_kv *kv, uint64_t end)
+{
+    while (kv->log_end > end) {
+        const struct kv_version *v = kv_logged(kv, --kv->log_end);
+        struct kv_key *key = v->key;
+        /* A delete that was trimmed from under it has only been waiting for it. */
+        bool bare = v->older && !v->older->version && !v->older->older;
+        drop_newest(kv, key);
+        if (bare && (kv->log_first == kv->log_end ||
+                     key->newest->mod_revision < kv_logged(kv, kv->log_first)->mod_revision))
+            drop_newest(kv, key);
+    }
+}
+
+/* A version that leaves the log stays readable until a newer one leaves it too. */
+bool kv_trim(struct etcd_kv *kv, size_t versions_max)
+{
+    for (; versions_max; versions_max--) {
+        if (kv->image.open || kv->log_first == kv->log_applied)
+            return false;
+        struct kv_version *v = kv_logged(kv, kv->log_first);
+        if (v->mod_revision >= kv->compact_revision)
+            return false;
+        kv->log_first++;
+        if (v->older)
+            free_version(kv, v->older);
+        v->older = NULL;
+        if (!v->version && v->key->newest == v)
+            drop_newest(kv, v->key);
+        if (kv->log_capacity > LOG_CAPACITY_MIN &&
+            kv->log_end - kv->log_first < kv->log_capacity / 8)
+            resize_log(kv, kv->log_capacity / 2);
+    }
+    return true;
+}
+
+void kv_clear_history(struct etcd_kv *kv)
+{
+    struct index_cursor at = index_seek(&kv->index, SLICE(""));
+    for (struct record *r; (r = index_next(&at));) {
+        for (struct kv_version *v = ((struct kv_key *)r)->newest, *older; v; v = older) {
+            older = v->older;
+            free(v);
+        }
+    }
+    index_fini(&kv->index);
+    table_fini(&kv->model.table);
+    free(kv->log);
+    kv->log = NULL;
+    kv->log_capacity = kv->log_first = kv->log_applied = kv->log_end = kv->bytes = 0;
+}
+
+uint64_t kv_log_position(const struct etcd_kv *kv, int64_t revision)
+{
+    uint64_t first = kv->log_first;
+    for (uint64_t end = kv->log_applied; first < end;) {
+        uint64_t middle = first + (end - first) / 2;
+        if (kv_logged(kv, middle)->mod_revision < revision)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    return first;
+}
+
+const struct kv_version *kv_at(const struct kv_version *v, int64_t revision)
+{
+    while (v && v->mod_revision > revision)
+        v = v->older;
+    return v && v->version ? v : NULL;
+}
+
+const struct kv_version *kv_get(const struct etcd_kv *kv, struct slice key, int64_t revision)
+{
+    const struct kv_key *found = (const struct kv_key *)table_find(&kv->model.table, key);
+    return found ? kv_at(found->newest, revision) : NULL;
+}
+
+struct kv_scan kv_scan_begin(const struct etcd_kv *kv, struct key_range range, int64_t revision)
+{
+    struct kv_scan scan = {.kv = kv, .range = range, .revision = revision};
+    if (range.end.len)
+        scan.at = index_seek(&kv->index, range.start);
+    return scan;
+}
+
+const struct kv_version *kv_scan_next(struct kv_scan *scan)
+{
+    if (!scan->range.end.len) {
+        const struct kv_version *v =
+            scan->done ? NULL : kv_get(scan->kv, scan->range.start, scan->revision);
+        scan->done = true;
+        return v;
+    }
+    for (struct record *r;
+         (r = index_next(&scan->at)) && key_range_reaches(scan->range, record_key(r));) {
+        const struct kv_version *v = kv_at(((struct kv_key *)r)->newest, scan->revision);
+        if (v)
+            return v;
+    }
+    return NULL;
+}
+
+static uint64_t mix(uint64_t hash, const struct kv_version *v)
+{
+    int64_t numbers[] = {v->mod_revision, v->create_revision, v->version, v->lease};
+    hash = map_hash(hash, slice_of(numbers, sizeof numbers));
+    return map_hash(map_hash(hash, kv_key_of(v)), kv_value_of(v));
+}
+
+uint32_t kv_hash(const struct etcd_kv *kv, int64_t revision)
+{
+    uint64_t hash = 0;
+    struct kv_scan scan =
+        kv_scan_begin(kv, (struct key_range){SLICE(""), SLICE("\0")}, kv->compact_revision);
+    for (const struct kv_version *v; (v = kv_scan_next(&scan));)
+        hash = mix(hash, v);
+    uint64_t end = kv_log_position(kv, revision + 1);
+    for (uint64_t i = kv_log_position(kv, kv->compact_revision + 1); i < end; i++)
+        hash = mix(hash, kv_logged(kv, i));
+    return (uint32_t)hash;
+}

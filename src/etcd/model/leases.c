@@ -1,0 +1,267 @@
+/* Leases. Only their TTLs are journalled; deadlines are the sequencer's own. */
+#include "base/memory.h"
+#include "etcd/model/internal.h"
+
+#define TTL_S_MAX INT64_C(9000000000)
+
+static struct slice id_of(const void *lease)
+{
+    return slice_of(&((const struct kv_lease *)lease)->id, sizeof(int64_t));
+}
+
+static struct slice key_of(const void *key)
+{
+    return record_key(key);
+}
+
+void kv_leases_init(struct etcd_kv *kv)
+{
+    map_init(&kv->leases, id_of, kv->model.table.seed);
+}
+
+static void lease_free(struct kv_lease *l)
+{
+    map_fini(&l->keys);
+    free(l);
+}
+
+void kv_clear_leases(struct etcd_kv *kv)
+{
+    heap_fini(&kv->deadlines);
+    struct kv_lease *l;
+    map_for_each (l, &kv->leases)
+        lease_free(l);
+    map_fini(&kv->leases);
+}
+
+struct kv_lease *kv_find_lease(const struct etcd_kv *kv, int64_t id)
+{
+    return id ? map_get(&kv->leases, slice_of(&id, sizeof id)) : NULL;
+}
+
+struct kv_lease *kv_hold_lease(struct etcd_kv *kv, int64_t id)
+{
+    struct kv_lease *l = kv_find_lease(kv, id);
+    if (!l) {
+        l = xcalloc(1, sizeof *l);
+        l->id = id;
+        map_init(&l->keys, key_of, kv->model.table.seed);
+        map_add(&kv->leases, l);
+    }
+    return l;
+}
+
+void kv_release_lease_if_unused(struct etcd_kv *kv, struct kv_lease *l)
+{
+    if (l->applied_ttl_s || l->staged_serial > kv->applied_serial)
+        return;
+    heap_remove(&kv->deadlines, &l->deadline);
+    map_remove(&kv->leases, l);
+    lease_free(l);
+}
+
+/* An array that the caller frees. */
+static void **items_of(const struct map *m, size_t room_for_more)
+{
+    void **items = xmalloc((m->count + room_for_more + 1) * sizeof *items);
+    size_t position = 0;
+    for (size_t i = 0; i < m->count; i++)
+        items[i] = map_next(m, &position);
+    return items;
+}
+
+void kv_discard_leases(struct etcd_kv *kv)
+{
+    void **leases = items_of(&kv->leases, 0);
+    for (size_t count = kv->leases.count; count;)
+        kv_release_lease_if_unused(kv, leases[--count]);
+    free(leases);
+}
+
+int64_t kv_lease_ttl_s(const struct etcd_kv *kv, int64_t id)
+{
+    const struct kv_lease *l = kv_find_lease(kv, id);
+    return !l ? 0 : l->staged_serial > kv->applied_serial ? l->staged_ttl_s : l->applied_ttl_s;
+}
+
+void kv_restart_lease(struct etcd_kv *kv, struct kv_lease *l, uint64_t now_ms)
+{
+    heap_set(&kv->deadlines, &l->deadline, now_ms + (uint64_t)kv_lease_ttl_s(kv, l->id) * 1000);
+}
+
+void kv_move_to_lease(struct etcd_kv *kv, const struct kv_version *v)
+{
+    struct kv_lease *from = v->older ? kv_find_lease(kv, v->older->lease) : NULL;
+    struct kv_lease *to = kv_find_lease(kv, v->lease);
+    if (from == to)
+        return;
+    if (from && map_get(&from->keys, kv_key_of(v)))
+        map_remove(&from->keys, v->key);
+    if (to)
+        map_add(&to->keys, v->key);
+}
+
+/* ---- A lease's keys, as the transaction sees them ---- */
+
+struct attached {
+    void **keys; /* struct kv_key, in order */
+    size_t count;
+};
+
+static int compare_keys(const void *a, const void *b)
+{
+    return slice_compare(record_key(*(void *const *)a), record_key(*(void *const *)b));
+}
+
+static struct attached attached_to(const struct kv_txn *txn, const struct kv_lease *l)
+{
+    const struct etcd_kv *kv = txn->kv;
+    uint64_t log_end = txn->effects ? kv->log_end : kv->log_applied;
+    void **keys = items_of(&l->keys, log_end - kv->log_applied);
+    size_t count = l->keys.count;
+    for (uint64_t i = kv->log_applied; i < log_end; i++)
+        if (kv_logged(kv, i)->lease == l->id)
+            keys[count++] = kv_logged(kv, i)->key;
+    qsort(keys, count, sizeof *keys, compare_keys);
+    struct attached a = {.keys = keys};
+    for (size_t i = 0; i < count; i++) {
+        const struct kv_version *v = kv_at(((struct kv_key *)keys[i])->newest, txn->revision);
+        if (v && v->lease == l->id && (!a.count || keys[a.count - 1] != keys[i]))
+            keys[a.count++] = keys[i];
+    }
+    return a;
+}
+
+enum etcd_error kv_permit_lease(const struct kv_txn *txn, int64_t id, enum kv_access access)
+{
+    const struct kv_lease *l = kv_find_lease(txn->kv, id);
+    if (!l || kv_permit_admin(txn->control, txn->caller) == ETCD_OK)
+        return ETCD_OK;
+    struct attached a = attached_to(txn, l);
+    enum etcd_error error = ETCD_OK;
+    for (size_t i = 0; i < a.count && !error; i++)
+        error = kv_permit(txn->control, txn->caller,
+                          (struct key_range){.start = record_key(a.keys[i])}, access);
+    free(a.keys);
+    return error;
+}
+
+static enum etcd_error permit(const struct kv_txn *txn, int64_t id, enum kv_access access)
+{
+    enum etcd_error error = kv_permit_login(txn->control, txn->caller);
+    return error ? error : kv_permit_lease(txn, id, access);
+}
+
+/* ---- Commands ---- */
+
+static void stage_lease(struct etcd_kv *kv, struct kv_lease *l, int64_t ttl_s)
+{
+    l->staged_ttl_s = ttl_s;
+    l->staged_serial = kv->staged_serial + 1;
+}
+
+enum etcd_error kv_grant(struct kv_txn *txn, const void *request)
+{
+    const Etcdserverpb__LeaseGrantRequest *r = request;
+    enum etcd_error error = kv_permit_login(txn->control, txn->caller);
+    if (error || (error = kv_check_space(txn)))
+        return error;
+    if (r->ttl > TTL_S_MAX)
+        return ETCD_TTL_TOO_LARGE;
+    if (!r->id || kv_lease_ttl_s(txn->kv, r->id))
+        return ETCD_LEASE_EXISTS;
+    Etcdserverpb__LeaseGrantResponse response = ETCDSERVERPB__LEASE_GRANT_RESPONSE__INIT;
+    response.id = r->id;
+    response.ttl = MAX(r->ttl, ETCD_LEASE_TTL_S_MIN);
+    struct kv_lease *l = kv_hold_lease(txn->kv, r->id);
+    stage_lease(txn->kv, l, response.ttl);
+    kv_restart_lease(txn->kv, l, txn->now.monotonic_ms);
+    jute_write_byte(txn->effects, ETCD_ITEM_GRANT);
+    etcd_lease_item_encode(txn->effects, &(struct etcd_lease_item){r->id, response.ttl});
+    protobuf_encode(txn->out, &response.base);
+    return ETCD_OK;
+}
+
+enum etcd_error kv_revoke(struct kv_txn *txn, const void *request)
+{
+    int64_t id = ((const Etcdserverpb__LeaseRevokeRequest *)request)->id;
+    enum etcd_error error = permit(txn, id, KV_WRITE);
+    if (error || !kv_lease_ttl_s(txn->kv, id))
+        return error ? error : ETCD_LEASE_NOT_FOUND;
+    struct model_access *access = txn->kv->model.access;
+    if (access)
+        access->owner_ended(access, id);
+    struct kv_lease *l = kv_find_lease(txn->kv, id);
+    struct attached a = attached_to(txn, l);
+    for (size_t i = 0; i < a.count; i++)
+        kv_effect_delete(txn, record_key(a.keys[i]));
+    free(a.keys);
+    stage_lease(txn->kv, l, 0);
+    jute_write_byte(txn->effects, ETCD_ITEM_REVOKE);
+    jute_write_long(txn->effects, id);
+    return ETCD_OK;
+}
+
+static uint64_t time_left_ms(const struct kv_txn *txn, const struct kv_lease *l)
+{
+    uint64_t now_ms = txn->now.monotonic_ms;
+    return heap_holds(&l->deadline) && l->deadline.key > now_ms ? l->deadline.key - now_ms : 0;
+}
+
+enum etcd_error kv_keep_alive(struct kv_txn *txn, const void *request)
+{
+    Etcdserverpb__LeaseKeepAliveResponse response = ETCDSERVERPB__LEASE_KEEP_ALIVE_RESPONSE__INIT;
+    response.id = ((const Etcdserverpb__LeaseKeepAliveRequest *)request)->id;
+    enum etcd_error error = permit(txn, response.id, KV_WRITE);
+    struct kv_lease *l = kv_find_lease(txn->kv, response.id);
+    if (!error && l && time_left_ms(txn, l)) {
+        response.ttl = kv_lease_ttl_s(txn->kv, l->id);
+        kv_restart_lease(txn->kv, l, txn->now.monotonic_ms);
+    }
+    protobuf_encode(txn->out, &response.base);
+    return error;
+}
+
+enum etcd_error kv_time_to_live(struct kv_txn *txn, const void *request)
+{
+    const Etcdserverpb__LeaseTimeToLiveRequest *r = request;
+    enum etcd_error error = permit(txn, r->keys ? r->id : 0, KV_READ);
+    Etcdserverpb__LeaseTimeToLiveResponse response =
+        ETCDSERVERPB__LEASE_TIME_TO_LIVE_RESPONSE__INIT;
+    response.id = r->id;
+    response.grantedttl = kv_lease_ttl_s(txn->kv, r->id);
+    const struct kv_lease *l = response.grantedttl ? kv_find_lease(txn->kv, r->id) : NULL;
+    /* Some of the last millisecond has always gone. */
+    response.ttl = l ? (int64_t)(MAX(time_left_ms(txn, l), 1) - 1) / 1000 : -1;
+    if (l && r->keys && !error) {
+        struct attached a = attached_to(txn, l);
+        response.n_keys = a.count;
+        response.keys = arena_calloc(&txn->kv->scratch, a.count, sizeof *response.keys);
+        for (size_t i = 0; i < a.count; i++)
+            response.keys[i] = protobuf_bytes(record_key(a.keys[i]));
+        free(a.keys);
+    }
+    protobuf_encode(txn->out, &response.base);
+    return error;
+}
+
+enum etcd_error kv_list_leases(struct etcd_kv *kv, const struct etcd_caller *caller,
+                               struct buf *out)
+{
+    const struct kv_txn txn = {
+        .kv = kv, .caller = caller, .control = &kv->control->document, .revision = kv->revision};
+    enum etcd_error error = kv_permit_login(txn.control, caller);
+    Etcdserverpb__LeaseStatus status = ETCDSERVERPB__LEASE_STATUS__INIT;
+    Etcdserverpb__LeaseLeasesResponse one = ETCDSERVERPB__LEASE_LEASES_RESPONSE__INIT;
+    one.leases = (Etcdserverpb__LeaseStatus *[]){&status};
+    one.n_leases = 1;
+    const struct kv_lease *l;
+    map_for_each (l, &kv->leases) {
+        if (error || !l->applied_ttl_s)
+            continue;
+        error = kv_permit_lease(&txn, l->id, KV_READ);
+        status.id = l->id;
+        protobuf_encode(out, &one.base); /* messages that are joined merge their lists */
+    }
+    return error;
+}

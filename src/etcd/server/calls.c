@@ -1,0 +1,224 @@
+/* What all calls share: knowing the caller, barriers, proposals and responses. */
+#include "etcd/server/server.h"
+
+enum {
+    COMMAND_HEADER_BYTES = 14,
+    /* etcd counts its own wrapping of a write against the limit. */
+    WRAPPING_BYTES = 17,
+};
+
+struct etcd_call *etcd_call_of(struct rpc_call *rpc)
+{
+    struct etcd_call *call = rpc->state;
+    if (!call->rpc) {
+        call->rpc = rpc;
+        call->server = rpc->service;
+        call->method = CONTAINER_OF(rpc->method, struct etcd_method, rpc);
+        list_init(&call->link);
+    }
+    return call;
+}
+
+void etcd_unary(struct rpc_call *rpc, struct slice bytes)
+{
+    struct etcd_call *call = etcd_call_of(rpc);
+    call->request_bytes = bytes;
+    call->request = rpc_decode(rpc, call->method->request, bytes, rpc_memory(rpc));
+    if (call->request)
+        call->method->start(call);
+}
+
+/* ---- Responses ---- */
+
+void etcd_write_header(struct etcd_server *s, struct buf *out, int64_t revision)
+{
+    size_t start = protobuf_begin_message(out, FIELD_HEADER);
+    protobuf_write_number(out, FIELD_HEADER_CLUSTER, (int64_t)keyspace_id(s->keyspace));
+    protobuf_write_number(out, FIELD_HEADER_MEMBER, (int64_t)s->member_id);
+    protobuf_write_number(out, FIELD_HEADER_REVISION, revision);
+    protobuf_write_number(out, FIELD_HEADER_TERM, (int64_t)keyspace_epoch(s->keyspace));
+    protobuf_end_message(out, start);
+}
+
+struct buf *etcd_begin_response(struct etcd_server *s, int64_t revision)
+{
+    buf_clear(&s->out, ETCD_SCRATCH_BYTES_KEPT);
+    etcd_write_header(s, &s->out, revision);
+    return &s->out;
+}
+
+void etcd_fail(struct etcd_call *call, enum etcd_error error)
+{
+    struct etcd_status status = etcd_status_of(error);
+    list_remove(&call->link);
+    rpc_finish(call->rpc, status.code, status.message);
+}
+
+void etcd_respond(struct etcd_call *call, enum etcd_error error)
+{
+    if (!error)
+        rpc_send(call->rpc, buf_slice(&call->server->out));
+    etcd_fail(call, error);
+}
+
+void etcd_respond_message(struct etcd_call *call, const ProtobufCMessage *without_header)
+{
+    protobuf_encode(etcd_begin_response(call->server, call->server->kv->revision), without_header);
+    etcd_respond(call, ETCD_OK);
+}
+
+void etcd_answer(struct etcd_call *call, const struct etcd_result *result)
+{
+    if (result->error == ETCD_REFUSED) {
+        struct slice why =
+            arena_printf(rpc_memory(call->rpc), "oxbridge: %.*s", SLICE_ARG(result->fields));
+        rpc_finish(call->rpc, GRPC_FAILED_PRECONDITION, (const char *)why.data);
+        return;
+    }
+    buf_append(etcd_begin_response(call->server, result->revision), result->fields);
+    etcd_respond(call, result->error);
+}
+
+static enum etcd_error error_of(const struct etcd_server *s, enum status status)
+{
+    if (status == ST_NO_SPACE)
+        return ETCD_NO_SPACE;
+    return s->closing && status != ST_UNKNOWN ? ETCD_STOPPED : ETCD_TIMED_OUT;
+}
+
+/* ---- Before a call can start ---- */
+
+static void await_barrier(struct etcd_call *call);
+
+static void proceed(struct etcd_call *call)
+{
+    struct etcd_server *s = call->server;
+    enum etcd_error error = call->identifies ? etcd_identify(s, call->rpc->exchange,
+                                                             rpc_memory(call->rpc), &call->caller)
+                                             : ETCD_OK;
+    /* The token may be newer than what this proxy has applied. */
+    if (error && !call->current && keyspace_needs_barrier(s->keyspace))
+        await_barrier(call);
+    else if (error)
+        etcd_fail(call, error);
+    else
+        call->ready(call);
+}
+
+static void barrier_passed(struct barrier *barrier, enum status status)
+{
+    struct etcd_call *call = CONTAINER_OF(barrier, struct etcd_call, barrier);
+    call->current = true;
+    if (status == ST_OK && !call->server->closing)
+        proceed(call);
+    else
+        etcd_fail(call, error_of(call->server, status));
+}
+
+static void await_barrier(struct etcd_call *call)
+{
+    if (call->method->command && call->request_bytes.data)
+        call->request_bytes = arena_dup(rpc_memory(call->rpc), call->request_bytes);
+    call->barrier.done = barrier_passed;
+    keyspace_barrier(call->server->keyspace, &call->barrier);
+}
+
+static void begin(struct etcd_call *call, bool needs_barrier, void (*ready)(struct etcd_call *))
+{
+    call->ready = ready;
+    if (!keyspace_serving(call->server->keyspace))
+        etcd_fail(call, error_of(call->server, ST_UNAVAILABLE));
+    else if (needs_barrier)
+        await_barrier(call);
+    else
+        proceed(call);
+}
+
+void etcd_prepare(struct etcd_call *call, bool linearizable, const struct key_range *range,
+                  void (*ready)(struct etcd_call *))
+{
+    struct keyspace *ks = call->server->keyspace;
+    call->identifies = true;
+    call->barrier.consult_records = linearizable && range && keyspace_shares(ks, *range);
+    begin(call, call->barrier.consult_records || (linearizable && keyspace_needs_barrier(ks)),
+          ready);
+}
+
+void etcd_await_current(struct etcd_call *call, void (*ready)(struct etcd_call *))
+{
+    call->identifies = false;
+    begin(call, keyspace_needs_barrier(call->server->keyspace), ready);
+}
+
+/* ---- Writes ---- */
+
+struct etcd_result etcd_result_of(const struct etcd_server *s, enum status status,
+                                  struct slice result)
+{
+    if (status != ST_OK)
+        return (struct etcd_result){.error = error_of(s, status)};
+    struct jute_reader in = jute_reader_of(result, NULL);
+    enum etcd_error error = jute_read_byte(&in);
+    int64_t revision = jute_read_long(&in);
+    return (struct etcd_result){in.failed ? ETCD_MALFORMED : error, revision, in.rest};
+}
+
+void etcd_encode_command(struct buf *out, enum etcd_command_kind kind,
+                         const struct etcd_caller *caller, struct slice request)
+{
+    jute_write_byte(out, (uint8_t)kind);
+    etcd_caller_encode(out, caller);
+    buf_append(out, request);
+}
+
+static void proposal_done(struct proposal *p, enum status status, struct slice bytes)
+{
+    struct etcd_call *call = CONTAINER_OF(p, struct etcd_call, proposal);
+    struct etcd_result result = etcd_result_of(call->server, status, bytes);
+    call->server->proposed_bytes -= p->command.len + ETCD_CALL_OVERHEAD_BYTES;
+    call->decided(call, &result);
+}
+
+void etcd_propose(struct etcd_call *call, enum etcd_command_kind kind, struct slice request,
+                  void (*decided)(struct etcd_call *, const struct etcd_result *))
+{
+    struct etcd_server *s = call->server;
+    call->decided = decided ? decided : etcd_answer;
+    enum etcd_error error = request.len + WRAPPING_BYTES > s->config->request_bytes_max
+                                ? ETCD_TOO_LARGE
+                            : s->proposed_bytes > ETCD_PROPOSED_BYTES_MAX ? ETCD_TOO_MANY_REQUESTS
+                            : s->closing                                  ? ETCD_STOPPED
+                                                                          : ETCD_OK;
+    if (error) {
+        call->decided(call, &(struct etcd_result){.error = error});
+        return;
+    }
+    size_t room = COMMAND_HEADER_BYTES + call->caller.user.len + request.len;
+    struct buf command = {.data = arena_alloc(rpc_memory(call->rpc), room), .capacity = room};
+    etcd_encode_command(&command, kind, &call->caller, request);
+    call->proposal = (struct proposal){.command = buf_slice(&command),
+                                       .urgent = kind == ETCD_COMMAND_TIME_TO_LIVE,
+                                       .done = proposal_done};
+    s->proposed_bytes += command.len + ETCD_CALL_OVERHEAD_BYTES;
+    keyspace_propose(s->keyspace, &call->proposal);
+}
+
+void etcd_propose_message(struct etcd_call *call, enum etcd_command_kind kind,
+                          const ProtobufCMessage *request,
+                          void (*decided)(struct etcd_call *, const struct etcd_result *))
+{
+    struct buf bytes = {0};
+    protobuf_encode(&bytes, request);
+    etcd_propose(call, kind, buf_slice(&bytes), decided);
+    buf_fini(&bytes);
+}
+
+static void propose_request(struct etcd_call *call)
+{
+    etcd_propose(call, call->method->command, call->request_bytes, NULL);
+}
+
+void etcd_write(struct etcd_call *call)
+{
+    etcd_prepare(call, false, NULL, propose_request);
+}

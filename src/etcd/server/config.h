@@ -1,0 +1,47 @@
+/* The settings of an etcd front end. Those that etcd has too go by its names. */
+#pragma once
+
+#include "base/settings.h"
+#include "etcd/server/jwt.h"
+#include "net/address.h"
+#include "net/tls.h"
+
+enum {
+    ETCD_LISTENERS_MAX = 16
+};
+
+struct etcd_listener {
+    struct address address;
+    bool tls;
+};
+
+struct etcd_config {
+    const char *listen;
+    const char *listen_urls;
+    const char *advertise_urls;
+    struct tls_options tls;
+    bool client_cert_auth;
+    const char *compaction_mode;
+    const char *compaction_retention;
+    uint64_t txn_ops_max;
+    uint64_t request_bytes_max;
+    uint64_t quota_bytes;
+    const char *auth_token;
+    uint64_t token_ttl_s;
+    uint64_t bcrypt_cost;
+    bool open_status;
+    uint64_t progress_interval_ms;
+    uint64_t compaction_check_ms;
+
+    /* Worked out by etcd_configure. */
+    struct etcd_listener listeners[ETCD_LISTENERS_MAX];
+    size_t listener_count;
+    uint64_t retained_ms;        /* by periodic compaction; 0: off */
+    uint64_t retained_revisions; /* by revision compaction; 0: off */
+    struct jwt_options jwt;      /* no method: simple tokens */
+};
+
+extern const struct setting etcd_settings[];
+
+bool etcd_wanted(const struct settings *s);
+enum status etcd_configure(struct settings *s, struct error *err);

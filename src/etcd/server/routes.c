@@ -1,0 +1,156 @@
+/* From an HTTP request to its method, and what becomes of requests while the keyspace is not
+ * serving. */
+#include "etcd/server/server.h"
+
+enum {
+    HELD_MAX = 100000
+};
+
+static const struct etcd_method *const tables[] = {etcd_kv_methods,          etcd_watch_methods,
+                                                   etcd_lease_methods,       etcd_auth_methods,
+                                                   etcd_maintenance_methods, etcd_lock_methods};
+
+/* A request that waits for the keyspace, as it would for an election in etcd. */
+struct held {
+    struct list link;
+    struct etcd_server *server;
+    struct http_exchange *exchange;
+    const struct etcd_method *method;
+    struct timer timer;
+};
+
+static struct slice path_of(const void *method)
+{
+    return slice_of_string(((const struct etcd_method *)method)->rpc.path);
+}
+
+void etcd_routes_init(struct etcd_server *s)
+{
+    list_init(&s->held);
+    list_init(&s->streams);
+    map_init(&s->methods, path_of, 0);
+    for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+        for (const struct etcd_method *m = tables[i]; m->rpc.path; m++)
+            map_add(&s->methods, (void *)m);
+}
+
+static bool skip_prefix(struct slice *path, struct slice prefix)
+{
+    bool found = slice_starts_with(*path, prefix);
+    *path = slice_skip(*path, found ? prefix.len : 0);
+    return found;
+}
+
+static const struct etcd_method *gateway_method(struct slice path)
+{
+    if (!skip_prefix(&path, SLICE("/v3/")) && !skip_prefix(&path, SLICE("/v3beta/")))
+        return NULL;
+    if (slice_equal(path, SLICE("kv/lease/revoke")) ||
+        slice_equal(path, SLICE("kv/lease/timetolive")) ||
+        slice_equal(path, SLICE("kv/lease/leases")))
+        skip_prefix(&path, SLICE("kv/"));
+    for (size_t i = 0; i < ARRAY_LEN(tables); i++)
+        for (const struct etcd_method *m = tables[i]; m->rpc.path; m++)
+            if (m->gateway_path && slice_equal(path, slice_of_string(m->gateway_path)))
+                return m;
+    return NULL;
+}
+
+static void serve(struct etcd_server *s, struct http_exchange *e, const struct etcd_method *method)
+{
+    if (rpc_is_grpc(e))
+        rpc_serve_grpc(e, method ? &method->rpc : NULL, s,
+                       s->config->request_bytes_max + ETCD_MESSAGE_SLACK_BYTES);
+    else
+        etcd_serve_gateway(s, e, method);
+}
+
+static bool requires_leader(const struct http_exchange *e)
+{
+    return slice_equal(http_header(e, "hasleader"), SLICE("true")) ||
+           slice_equal(http_header(e, "grpc-metadata-hasleader"), SLICE("true"));
+}
+
+/* Clients reopen a stream on any UNAVAILABLE but "no leader", which they get only by asking. */
+static enum etcd_error outage_error(const struct etcd_server *s, const struct http_exchange *e)
+{
+    return s->closing ? ETCD_STOPPED : requires_leader(e) ? ETCD_NO_LEADER : ETCD_TIMED_OUT;
+}
+
+static void refuse(struct etcd_server *s, struct http_exchange *e)
+{
+    struct etcd_status status = etcd_status_of(outage_error(s, e));
+    if (rpc_is_grpc(e))
+        rpc_reject_grpc(e, status.code, status.message);
+    else
+        etcd_reject_gateway(e, status.code, status.message);
+}
+
+static void let_go(struct held *h)
+{
+    struct http_exchange *e = h->exchange;
+    list_remove(&h->link);
+    timer_stop(&h->timer);
+    h->server->held_count--;
+    http_pause(e, false);
+    if (keyspace_serving(h->server->keyspace) && !h->server->closing && http_connection(e))
+        serve(h->server, e, h->method);
+    else
+        refuse(h->server, e);
+}
+
+static void held_too_long(struct timer *timer)
+{
+    let_go(CONTAINER_OF(timer, struct held, timer));
+}
+
+static void held_received(struct http_exchange *e)
+{
+    http_pause(e, true);
+}
+
+static void held_aborted(struct http_exchange *e, const struct error *why)
+{
+    (void)why;
+    let_go(e->owner);
+}
+
+static void hold(struct etcd_server *s, struct http_exchange *e, const struct etcd_method *method)
+{
+    static const struct http_handler handler = {.received = held_received, .aborted = held_aborted};
+    struct held *h = arena_alloc(&e->memory, sizeof *h);
+    *h = (struct held){.server = s, .exchange = e, .method = method};
+    e->handler = &handler;
+    e->owner = h;
+    list_append(&s->held, &h->link);
+    s->held_count++;
+    timer_init(&h->timer, &s->loop->scheduler, held_too_long);
+    timer_start(&h->timer, KEYSPACE_WAIT_MS);
+}
+
+void etcd_requested(void *server, struct http_exchange *e)
+{
+    struct etcd_server *s = server;
+    bool grpc = rpc_is_grpc(e);
+    const struct etcd_method *method =
+        grpc ? map_get(&s->methods, e->path) : gateway_method(e->path);
+    if (!grpc && !method)
+        etcd_serve_page(s, e);
+    else if (keyspace_serving(s->keyspace) || !method)
+        serve(s, e, method);
+    else if (requires_leader(e) || s->held_count == HELD_MAX || http_overloaded(e))
+        refuse(s, e);
+    else
+        hold(s, e, method);
+}
+
+void etcd_serving_changed(struct keyspace_observer *observer, bool serving)
+{
+    struct etcd_server *s = CONTAINER_OF(observer, struct etcd_server, keyspace_observer);
+    while ((serving || s->closing) && !list_empty(&s->held))
+        let_go(CONTAINER_OF(s->held.next, struct held, link));
+    while (!serving && !list_empty(&s->streams)) {
+        struct etcd_call *call = CONTAINER_OF(list_pop(&s->streams), struct etcd_call, link);
+        call->stop(call, outage_error(s, call->rpc->exchange));
+    }
+}

@@ -1,0 +1,4 @@
+unit_tests += {'etcd': files(
+  'test_containers.c',
+  'test_model.c',
+)}
