@@ -19,6 +19,10 @@ add_project_arguments(
                              '-Wformat=2', '-Wno-format-nonliteral', '-Wno-format-truncation'),
   language: 'c')
 
+if cc.has_header_symbol('nghttp2/nghttp2.h', 'nghttp2_option_set_stream_reset_rate_limit')
+  add_project_arguments('-DHAVE_NGHTTP2_RESET_LIMIT', language: 'c')
+endif
+
 libraries = [
   cc.find_library('http_parser'),
   cc.find_library('leveldb'),
@@ -45,6 +49,7 @@ subdir('src/store')
 subdir('src/keyspace')
 subdir('src/zk')
 subdir('src/etcd')
+subdir('src/admin')
 
 includes = include_directories('src', '.')
 oxbridge_dep = declare_dependency(

@@ -1,14 +1,20 @@
+test_includes = include_directories('.')
+executable('dump-store', 'tools/dump_store.c',
+           include_directories: test_includes, dependencies: oxbridge_dep)
+
 # scripts/test installs Criterion; without it, only the product is built.
 criterion = dependency('criterion', required: false)
 if not criterion.found()
   subdir_done()
 endif
 
-test_includes = include_directories('.')
-
 # One program a layer; each folder adds its own.
 unit_tests = {}
 subdir('unit/base')
+subdir('unit/etcd')
+subdir('unit/keyspace')
+subdir('unit/store')
+subdir('unit/zk')
 
 foreach name, test_sources : unit_tests
   test(name,

@@ -6,8 +6,9 @@ CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/oxbridge
 
 BUILD_PACKAGES=(
     build-essential meson ninja-build pkg-config python3 protobuf-c-compiler
-    libhttp-parser-dev libjansson-dev libleveldb-dev libnghttp2-dev libprotobuf-c-dev
-    libssl-dev libuv1-dev libxxhash-dev zlib1g-dev
+    libcrypt-dev libhttp-parser-dev libjansson-dev libleveldb-dev libnghttp2-dev libprotobuf-c-dev
+    libsasl2-dev libsasl2-modules libsasl2-modules-gssapi-mit libssl-dev libunistring-dev
+    libuv1-dev libxxhash-dev zlib1g-dev
 )
 
 # Progress goes to stderr, which leaves stdout to the program that a script ends in.
@@ -27,10 +28,34 @@ install_packages() {
             missing+=("$name")
     done
     ((${#missing[@]})) || return 0
-    say "installing ${missing[*]}"
-    as_root apt-get -qq update >&2
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get -qq install --no-install-recommends "${missing[@]}" >&2
+    mkdir -p "$CACHE"
+    (
+        flock 9 # a second apt-get fails instead of waiting
+        say "installing ${missing[*]}"
+        as_root apt-get -qq update 9>&-
+        as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get -qq install --no-install-recommends "${missing[@]}" 9>&-
+    ) 9>"$CACHE/apt.lock" >&2
+}
+
+# together FUNCTION...: runs them all at once and to their ends; fails if any does.
+together() {
+    local job status=0
+    local -A pids
+    for job; do
+        (
+            trap - INT # a background job would otherwise ignore Ctrl-C
+            "$job"
+        ) &
+        pids[$job]=$!
+    done
+    for job; do
+        wait "${pids[$job]}" || {
+            say "$job failed"
+            status=1
+        }
+    done
+    return "$status"
 }
 
 # configure DIRECTORY [MESON_OPTION...]: DIRECTORY is relative to the top of the sources.

@@ -32,9 +32,12 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("store", kinds, indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("soak"):
-        for item in items:
+    for item in items:
+        if "soak" in item.fixturenames:
+            item.add_marker(pytest.mark.soak)
+        if config.getoption("soak"):
             item.add_marker(pytest.mark.timeout(SOAK_TIMEOUT_S))
 
 

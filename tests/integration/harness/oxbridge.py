@@ -34,7 +34,9 @@ class Oxbridge:
         for listener in self.ports:
             argv += [f"--{listener}-listen", self.address(listener)]
         for name, value in self.flags.items():
-            argv += ["--" + name.replace("_", "-"), value]
+            for item in value if isinstance(value, list) else [value]:
+                text = str(item).lower() if isinstance(item, bool) else item
+                argv.append(f"--{name.replace('_', '-')}={text}")
         return argv
 
     def start(self) -> "Oxbridge":

@@ -1,0 +1,5 @@
+sources += files(
+  'admin.c',
+  'host.c',
+  'metrics.c',
+)

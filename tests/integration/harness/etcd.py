@@ -1,0 +1,200 @@
+"""Real etcd, etcdctl, and a bare client of both of etcd's transports."""
+
+import contextlib
+import http.client
+import importlib.util
+import json
+import queue
+import tempfile
+import threading
+from pathlib import Path
+
+import grpc
+from google.protobuf import json_format, message_factory
+from grpc_tools import protoc
+
+from .paths import ROOT, cached
+from .ports import HOST, free_port
+from .process import Process, run
+from .waiting import DEADLINE_S
+
+
+def _compile_schema():
+    """Our own schema. Speaking it to real etcd is what checks it."""
+    with tempfile.TemporaryDirectory() as directory:
+        status = protoc.main(["", f"-I{ROOT}/protocols", f"--python_out={directory}", "etcd.proto"])
+        assert status == 0
+        spec = importlib.util.spec_from_file_location("etcd_pb2", f"{directory}/etcd_pb2.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+
+pb = _compile_schema()
+PACKAGES = {"Lock": "v3lockpb", "Election": "v3electionpb", "Health": "grpc.health.v1"}
+METHODS = {
+    f"{service.name}.{method.name}": method
+    for service in pb.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
+
+
+def tool(name: str) -> Path:
+    module = ROOT / "tests/peers/etcd"
+    return cached("etcd", module / "go.mod", module / "go.sum") / name
+
+
+def etcdctl(port: int, *arguments: object, **options) -> str:
+    return run(tool("etcdctl"), f"--endpoints={HOST}:{port}", *arguments, **options).stdout
+
+
+def http_get(port: int, path: str, method="GET", body=None, headers=None) -> tuple[int, str]:
+    connection = http.client.HTTPConnection(HOST, port, timeout=DEADLINE_S)
+    with contextlib.closing(connection):
+        connection.request(method, path, body, headers or {})
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+class Etcd(Process):
+    """A cluster of one."""
+
+    def __init__(self, directory: Path, *flags: object):
+        self.port = free_port()
+        client, peer = f"http://{HOST}:{self.port}", f"http://{HOST}:{free_port()}"
+        argv = [tool("etcd"), f"--data-dir={directory}", "--log-level=error"]
+        argv += [f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]
+        argv += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
+        super().__init__(
+            [*argv, f"--initial-cluster=default={peer}", *flags], directory.with_suffix(".log")
+        )
+        self.wait_until(self.serving, "etcd to serve")
+
+    def serving(self) -> bool:
+        with contextlib.suppress(OSError):
+            return http_get(self.port, "/readyz")[0] == 200
+        return False
+
+
+class Stream:
+    """A call on which both sides stream. A thread reads it, so that waits have a deadline."""
+
+    def __init__(self, call, metadata):
+        self.requests, self.responses = queue.Queue(), queue.Queue()
+        self.call = call(iter(self.requests.get, None), metadata=metadata)
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self):
+        try:
+            for response in self.call:
+                self.responses.put(response)
+            self.responses.put(EOFError("the stream has ended"))
+        except grpc.RpcError as error:
+            self.responses.put(error)
+
+    def send(self, request):
+        self.requests.put(request)
+
+    def receive(self, timeout=DEADLINE_S):
+        response = self.responses.get(timeout=timeout)
+        if isinstance(response, Exception):
+            raise response
+        return response
+
+    def close(self):
+        self.requests.put(None)
+        self.call.cancel()
+
+
+class Client:
+    """`call("KV.Put", key=b"a")` raises grpc.RpcError on failure."""
+
+    def __init__(self, port: int, credentials=None, options=()):
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 100),
+            *options,
+        ]
+        self.port, self.metadata, self.streams = port, (), []
+        target = f"{HOST}:{port}"
+        self.channel = (
+            grpc.secure_channel(target, credentials, options)
+            if credentials
+            else grpc.insecure_channel(target, options)
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for stream in self.streams:
+            stream.close()
+        self.channel.close()
+
+    def method(self, name: str):
+        method = METHODS[name]
+        service = method.containing_service.name
+        kinds = [
+            "stream" if s else "unary" for s in (method.client_streaming, method.server_streaming)
+        ]
+        return getattr(self.channel, "_".join(kinds))(
+            f"/{PACKAGES.get(service, 'etcdserverpb')}.{service}/{method.name}",
+            lambda request: request.SerializeToString(),
+            message_factory.GetMessageClass(method.output_type).FromString,
+        )
+
+    def call(self, method: str, /, **fields):
+        return self.send(method, request_of(method, **fields))
+
+    def send(self, method: str, request):
+        return self.method(method)(request, timeout=DEADLINE_S, metadata=self.metadata)
+
+    def stream(self, method: str) -> Stream:
+        self.streams.append(Stream(self.method(method), self.metadata))
+        return self.streams[-1]
+
+    def watch(self, **fields) -> Stream:
+        stream = self.stream("Watch.Watch")
+        stream.send(pb.WatchRequest(create_request=fields))
+        created = stream.receive()
+        assert created.created and not created.canceled, created
+        return stream
+
+    def put(self, key: bytes, value: bytes = b"", **fields) -> int:
+        return self.call("KV.Put", key=key, value=value, **fields).header.revision
+
+    def get(self, key: bytes) -> bytes | None:
+        found = self.call("KV.Range", key=key).kvs
+        return found[0].value if found else None
+
+    def log_in(self, name: str, password: str) -> None:
+        self.metadata = ()
+        token = self.call("Auth.Authenticate", name=name, password=password).token
+        self.metadata = (("token", token),)
+
+
+def request_of(method: str, /, **fields):
+    return message_factory.GetMessageClass(METHODS[method].input_type)(**fields)
+
+
+def as_json(message) -> dict:
+    return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+def failure(action, *arguments, **fields) -> tuple[int, str]:
+    """The code and message that a call fails with."""
+    try:
+        response = action(*arguments, **fields)
+    except grpc.RpcError as error:
+        return error.code().value[0], error.details()
+    raise AssertionError(f"it succeeded: {response}")
+
+
+def post(port: int, path: str, body: object, token: str | None = None) -> tuple[int, dict]:
+    headers = {"Authorization": token} if token else {}
+    status, text = http_get(port, f"/v3/{path}", "POST", json.dumps(body), headers)
+    return status, json.loads(text)

@@ -1,0 +1,57 @@
+"""Real ZooKeeper, and Java programs that use its client."""
+
+import contextlib
+from pathlib import Path
+
+from .jute import word
+from .paths import ROOT, cached
+from .ports import HOST, free_port
+from .process import Process
+
+PEERS = ROOT / "tests/peers"
+
+
+def java(peer: str, *arguments: object, heap: str = "256m", quick: bool = True) -> list[object]:
+    """A command line with the jars of tests/peers/PEER/pom.xml. `quick` favours starting fast."""
+    return [
+        "java",
+        f"-Xmx{heap}",
+        *(("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC") if quick else ()),
+        f"-Dlogback.configurationFile={PEERS / 'zookeeper/logback.xml'}",
+        "-cp",
+        f"{cached(peer, PEERS / peer / 'pom.xml')}/*",
+        *arguments,
+    ]
+
+
+class ZooKeeper(Process):
+    """A standalone server. `settings` are lines of its zoo.cfg, `properties` those of its JVM."""
+
+    def __init__(self, directory: Path, settings=None, properties=None, **jvm):
+        self.port = free_port()
+        directory.mkdir(exist_ok=True)
+        settings = {
+            "dataDir": directory,
+            "clientPortAddress": HOST,
+            "clientPort": self.port,
+            "tickTime": 2000,
+            "admin.enableServer": "false",
+            "4lw.commands.whitelist": "*",
+            "forceSync": "no",
+            **(settings or {}),
+        }
+        config = directory / "zoo.cfg"
+        config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        properties = {"zookeeper.extendedTypesEnabled": "true", **(properties or {})}
+        defines = [f"-D{name}={value}" for name, value in properties.items()]
+        main = "org.apache.zookeeper.server.ZooKeeperServerMain"
+        super().__init__(
+            java("zookeeper", *defines, main, config, **jvm), directory.with_suffix(".log")
+        )
+        self.wait_until(self.serving, "ZooKeeper to serve")
+
+    def serving(self) -> bool:
+        with contextlib.suppress(OSError):
+            # While it starts, it can take a connection and never answer.
+            return "Mode: " in word(self.port, "srvr", timeout=1)
+        return False

@@ -1,0 +1,103 @@
+/* oxbridge-bench: a closed-loop load for any ZooKeeper or etcd server, which checks every reply. */
+#pragma once
+
+#include "base/arena.h"
+#include "net/tcp.h"
+
+enum {
+    /* Latencies are counted in buckets that are 1/64 of a power of two wide. */
+    LATENCY_PRECISION_BITS = 6,
+    LATENCY_BUCKETS = 64 << LATENCY_PRECISION_BITS,
+    KEY_BYTES_MAX = 256,
+};
+
+struct bench_options {
+    const char *workload;
+    const char *prefix;
+    uint64_t keys;
+    uint64_t operations;
+    uint64_t seconds;
+    uint64_t value_bytes;
+    uint64_t read_percent;
+    uint64_t connections;
+    uint64_t in_flight;
+    uint64_t seed;
+    bool skip_load;
+    bool json;
+};
+
+enum action {
+    ACTION_INSERT,
+    ACTION_LOAD, /* an insert that takes an existing key too, and overwrites it */
+    ACTION_OVERWRITE,
+    ACTION_READ
+};
+
+/* One of a connection's places for a request in flight. */
+struct slot {
+    struct client *client;
+    enum action action;
+    uint64_t key;
+    uint64_t sent_us;
+};
+
+struct client {
+    struct bench *bench;
+    struct slot *slots;
+    void *state; /* the driver's */
+};
+
+struct driver {
+    const char *name;
+    /* Calls bench_connected, or bench_fail. */
+    void (*connect)(struct client *);
+    /* Calls bench_completed, or bench_fail. */
+    void (*send)(struct slot *);
+    void (*disconnect)(struct client *);
+};
+
+extern const struct driver zookeeper_driver, etcd_driver;
+
+struct results {
+    uint64_t operations;
+    uint64_t duration_us;
+    uint64_t latencies[LATENCY_BUCKETS];
+    uint64_t slowest_us;
+};
+
+struct bench {
+    const struct bench_options *options;
+    const struct driver *driver;
+    struct address address;
+    struct loop loop;
+    struct client *clients;
+    struct timer watchdog;
+    struct error failure;
+    uint64_t random;
+    uint64_t waiting; /* connections, and then requests */
+    uint64_t progress, progress_checked;
+
+    /* The phase. */
+    enum action write_action;
+    uint64_t read_percent;
+    uint64_t issued, limit;
+    uint64_t deadline_us;
+    struct results results;
+
+    char key[KEY_BYTES_MAX];
+    uint8_t *value;
+};
+
+/* run.c */
+
+/* Leaves the measured phase in `results`. */
+enum status bench_run(struct bench *b);
+uint64_t bench_percentile_us(const struct results *r, double fraction);
+
+void bench_connected(struct bench *b);
+void bench_completed(struct slot *slot);
+void bench_fail(struct bench *b, const char *format, ...) PRINTF_LIKE(2);
+/* Borrowed until the next call. A key's value is always the same, so that any read can be checked.
+ */
+struct slice bench_key(struct bench *b, uint64_t key);
+struct slice bench_value(struct bench *b, uint64_t key);

@@ -1,0 +1,11 @@
+/* The subcommands of `oxbridge`. Each takes the NULL-ended arguments after its name. */
+#pragma once
+
+enum exit_status {
+    EXIT_DONE = 0,
+    EXIT_TROUBLE = 1,
+    EXIT_USAGE = 2
+};
+
+enum exit_status command_serve(char **arguments);
+void command_serve_help(void);

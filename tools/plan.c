@@ -1,0 +1,209 @@
+#include "plan.h"
+
+#include "base/text.h"
+#include "commands.h"
+#include "etcd/front_end.h"
+#include "store/embedded/directory.h"
+#include "zk/front_end.h"
+
+#define PROCESS(member) offsetof(struct process_options, member)
+#define KEYSPACE(member) offsetof(struct keyspace_options, member)
+
+static const struct setting process_settings[] = {
+    {"config", SETTING_TEXT, PROCESS(config_file), "FILE", "settings and keyspaces, in JSON", NULL,
+     0, 0},
+    {"admin-listen", SETTING_TEXT, PROCESS(admin_listen), "ADDR", "serve /readyz and /metrics here",
+     "127.0.0.1:7180", 0, 0},
+    {0},
+};
+
+static const struct setting keyspace_settings[] = {
+    {"store", SETTING_TEXT, KEYSPACE(store.address), "STORE", "a directory", "data", 0, 0},
+    {"shards", SETTING_NUMBER, KEYSPACE(store.shards), "N", "of a new directory", "4", 1,
+     DIRECTORY_SHARDS_MAX},
+    {"sorting", SETTING_TEXT, KEYSPACE(sorting), "ORDER",
+     "of a new directory: hierarchical or natural", "hierarchical", 0, 0},
+    {"prefix", SETTING_TEXT, KEYSPACE(prefix), "PREFIX",
+     "of a new keyspace's records (default /NAME if it shares its store)", NULL, 0, 0},
+    {"checkpoint-bytes", SETTING_NUMBER, KEYSPACE(checkpoint_bytes), "N",
+     "the least journal between checkpoints", "16777216", 1, INT64_MAX},
+    {"record-lag-ms", SETTING_NUMBER, KEYSPACE(record_lag_ms), "N",
+     "writers are slowed as records near this far behind", "30000", 100, INT32_MAX},
+    {0},
+};
+
+static const struct protocol {
+    const char *default_name;
+    const struct front_end_ops *ops;
+} protocols[] = {{"zk", &zk_front_end}, {"etcd", &etcd_front_end}};
+
+void command_serve_help(void)
+{
+    puts("usage: oxbridge serve [FLAG]...\n\n"
+         "With no protocol's listener named, serves ZooKeeper on 127.0.0.1:2181 and etcd on\n"
+         "127.0.0.1:2379; otherwise only those named.\n");
+    settings_print_help(process_settings, stdout);
+    settings_print_help(keyspace_settings, stdout);
+    for (size_t i = 0; i < ARRAY_LEN(protocols); i++) {
+        printf("\n%s:\n", protocols[i].ops->protocol);
+        settings_print_help(protocols[i].ops->settings, stdout);
+    }
+}
+
+void assignments_add(struct assignments *list, struct arena *memory, struct assignment item)
+{
+    if (list->count == list->capacity) {
+        struct slice earlier = slice_of(list->items, list->count * sizeof item);
+        list->capacity = 2 * list->capacity + 8;
+        list->items = arena_calloc(memory, list->capacity, sizeof item);
+        slice_copy(list->items, earlier);
+    }
+    list->items[list->count++] = item;
+}
+
+/* Those that belong to other tables are passed over. */
+static enum status assign(struct settings *s, const struct assignments *list, struct error *err)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const struct assignment *a = &list->items[i];
+        if (settings_find(s, slice_of_string(a->name)) &&
+            settings_set(s, a->name, a->value, err) != ST_OK)
+            return error_wrap(err, "--%s", a->name);
+    }
+    return ST_OK;
+}
+
+static enum status add_keyspace(struct plan *p, const char *name,
+                                const struct front_end_ops *protocol,
+                                const struct assignments *general, struct error *err)
+{
+    struct keyspace_plan *k = &p->keyspaces[p->keyspace_count++];
+    k->name = name;
+    k->protocol = protocol;
+    settings_init(&k->common, keyspace_settings, sizeof *k->options, &p->memory);
+    settings_init(&k->own, protocol->settings, protocol->config_size, &p->memory);
+    k->options = k->common.values;
+    return assign(&k->common, general, err) ? err->status : assign(&k->own, general, err);
+}
+
+static enum status add_default_keyspaces(struct plan *p, const struct assignments *general,
+                                         struct error *err)
+{
+    for (size_t i = 0; i < ARRAY_LEN(protocols); i++)
+        if (add_keyspace(p, protocols[i].default_name, protocols[i].ops, general, err) != ST_OK)
+            return err->status;
+    size_t wanted = 0;
+    for (size_t i = 0; i < ARRAY_LEN(protocols); i++)
+        if (p->keyspaces[i].protocol->wanted(&p->keyspaces[i].own))
+            p->keyspaces[wanted++] = p->keyspaces[i];
+    p->keyspace_count = wanted ? wanted : p->keyspace_count;
+    return ST_OK;
+}
+
+static enum status check_name(const struct plan *p, const char *name, struct error *err)
+{
+    size_t len = strlen(name);
+    if (!len || len > PLAN_NAME_BYTES_MAX ||
+        strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-") != len)
+        return error_set(err, ST_INVALID, "a name is 1 to %d of a-z, 0-9, _ and -",
+                         PLAN_NAME_BYTES_MAX);
+    for (size_t i = 0; i < p->keyspace_count; i++)
+        if (strcmp(name, p->keyspaces[i].name) == 0)
+            return error_set(err, ST_INVALID, "another keyspace has the same name");
+    return ST_OK;
+}
+
+static enum status add_listed_keyspace(struct plan *p, const struct listed_keyspace *listed,
+                                       const struct assignments *general, struct error *err)
+{
+    const struct protocol *protocol = protocols;
+    while (protocol != protocols + ARRAY_LEN(protocols) &&
+           strcmp(listed->protocol, protocol->ops->protocol) != 0)
+        protocol++;
+    if (protocol == protocols + ARRAY_LEN(protocols))
+        return error_set(err, ST_INVALID, "protocol \"%s\" is neither zookeeper nor etcd",
+                         listed->protocol);
+    if (check_name(p, listed->name, err) ||
+        add_keyspace(p, listed->name, protocol->ops, general, err))
+        return err->status;
+    struct keyspace_plan *k = &p->keyspaces[p->keyspace_count - 1];
+    for (size_t i = 0; i < listed->settings.count; i++) {
+        struct slice name = slice_of_string(listed->settings.items[i].name);
+        if (!settings_find(&k->common, name) && !settings_find(&k->own, name))
+            return error_set(err, ST_INVALID, "\"%.*s\" is not a setting of one %s keyspace",
+                             SLICE_ARG(name), listed->protocol);
+    }
+    return assign(&k->common, &listed->settings, err) ? err->status
+                                                      : assign(&k->own, &listed->settings, err);
+}
+
+static enum status settle_keyspace(struct plan *p, struct keyspace_plan *k, struct error *err)
+{
+    struct keyspace_options *o = k->options;
+    size_t on_its_store = 0;
+    for (size_t i = 0; i < p->keyspace_count; i++)
+        on_its_store += strcmp(p->keyspaces[i].options->store.address, o->store.address) == 0;
+    if (!o->prefix)
+        o->prefix =
+            on_its_store == 1 ? "" : (const char *)arena_printf(&p->memory, "/%s", k->name).data;
+    if (!text_is_utf8(slice_of_string(o->prefix)) ||
+        strncmp(o->prefix, "__ox", strlen("__ox")) == 0)
+        return error_set(err, ST_INVALID, "--prefix: it must be UTF-8, and not start with __ox");
+    o->store.sorting =
+        strcmp(o->sorting, "natural") == 0 ? STORE_SORTING_NATURAL : STORE_SORTING_HIERARCHICAL;
+    if (o->store.sorting != STORE_SORTING_NATURAL && strcmp(o->sorting, "hierarchical") != 0)
+        return error_set(err, ST_INVALID, "--sorting: \"%s\" is neither hierarchical nor natural",
+                         o->sorting);
+    return k->protocol->configure(&k->own, err);
+}
+
+/* Flags come after the file's own settings, and so override them. */
+static enum status gather(struct plan *p, char **arguments, struct plan_file *file,
+                          struct error *err)
+{
+    const struct setting *const tables[] = {process_settings, keyspace_settings,
+                                            zk_front_end.settings, etcd_front_end.settings, NULL};
+    struct assignments flags = {0};
+    while (*arguments) {
+        struct assignment flag;
+        if (settings_next_flag(&arguments, tables, &flag, err) != ST_OK)
+            return err->status;
+        assignments_add(&flags, &p->memory, flag);
+        if (strcmp(flag.name, "config") == 0)
+            p->options->config_file = flag.value;
+    }
+    if (p->options->config_file &&
+        plan_file_read(file, p->options->config_file, tables, &p->memory, err))
+        return err->status;
+    for (size_t i = 0; i < flags.count; i++)
+        assignments_add(&file->settings, &p->memory, flags.items[i]);
+    return assign(&p->process, &file->settings, err);
+}
+
+enum status plan_make(struct plan *p, char **arguments, struct error *err)
+{
+    *p = (struct plan){0};
+    settings_init(&p->process, process_settings, sizeof *p->options, &p->memory);
+    p->options = p->process.values;
+    struct plan_file file = {0};
+    if (gather(p, arguments, &file, err) != ST_OK)
+        return err->status;
+    p->keyspaces = arena_calloc(&p->memory, MAX(file.keyspace_count, ARRAY_LEN(protocols)),
+                                sizeof *p->keyspaces);
+    if (!file.keyspace_count && add_default_keyspaces(p, &file.settings, err) != ST_OK)
+        return err->status;
+    for (size_t i = 0; i < file.keyspace_count; i++)
+        if (add_listed_keyspace(p, &file.keyspaces[i], &file.settings, err) != ST_OK)
+            return error_wrap(err, "%s: keyspace %s", p->options->config_file,
+                              file.keyspaces[i].name);
+    for (size_t i = 0; i < p->keyspace_count; i++)
+        if (settle_keyspace(p, &p->keyspaces[i], err) != ST_OK)
+            return file.keyspace_count ? error_wrap(err, "keyspace %s", p->keyspaces[i].name)
+                                       : err->status;
+    return ST_OK;
+}
+
+void plan_fini(struct plan *p)
+{
+    arena_fini(&p->memory);
+}

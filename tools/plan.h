@@ -1,0 +1,67 @@
+/* What `oxbridge serve` is to run, worked out from its flags and its configuration file. */
+#pragma once
+
+#include "keyspace/front_end.h"
+#include "store/open.h"
+
+enum {
+    PLAN_KEYSPACES_MAX = 256,
+    PLAN_NAME_BYTES_MAX = 48
+};
+
+struct process_options {
+    const char *config_file;
+    const char *admin_listen;
+};
+
+struct keyspace_options {
+    struct store_options store;
+    const char *sorting;
+    const char *prefix;
+    uint64_t checkpoint_bytes;
+    uint64_t record_lag_ms;
+};
+
+struct keyspace_plan {
+    const char *name;
+    const struct front_end_ops *protocol;
+    struct keyspace_options *options;
+    struct settings common;
+    struct settings own;
+};
+
+struct plan {
+    struct arena memory;
+    struct settings process;
+    struct process_options *options;
+    struct keyspace_plan *keyspaces;
+    size_t keyspace_count;
+};
+
+/* Reads the files that the settings name, but opens no store. Either way, call plan_fini. */
+enum status plan_make(struct plan *p, char **arguments, struct error *err);
+void plan_fini(struct plan *p);
+
+/* ---- Between plan.c and plan_file.c ---- */
+
+struct assignments {
+    struct assignment *items;
+    size_t count, capacity;
+};
+
+struct listed_keyspace {
+    const char *name;
+    const char *protocol;
+    struct assignments settings;
+};
+
+struct plan_file {
+    struct assignments settings;
+    struct listed_keyspace *keyspaces;
+    size_t keyspace_count;
+};
+
+void assignments_add(struct assignments *list, struct arena *memory, struct assignment item);
+enum status plan_file_read(struct plan_file *file, const char *path,
+                           const struct setting *const *tables, struct arena *memory,
+                           struct error *err);

@@ -1,0 +1,178 @@
+/* `oxbridge serve`. The main thread opens the stores, starts a host for each keyspace, and then
+ * looks after signals and the admin port. */
+#include <sys/resource.h>
+
+#include "admin/admin.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "commands.h"
+#include "plan.h"
+
+static const int stop_signals[] = {SIGTERM, SIGINT};
+
+struct service {
+    struct plan plan;
+    struct loop loop;
+    struct courier courier;
+    uv_signal_t signals[ARRAY_LEN(stop_signals)];
+    struct admin admin;
+    struct store_source *sources[PLAN_KEYSPACES_MAX]; /* at the first keyspace that uses each */
+    struct host *hosts[PLAN_KEYSPACES_MAX];
+    size_t host_count;
+    size_t hosts_running;
+    bool stopping;
+    enum exit_status status;
+};
+
+static void stop(struct service *s)
+{
+    if (s->stopping)
+        return;
+    s->stopping = true;
+    http_server_close(s->admin.server);
+    for (size_t i = 0; i < s->host_count; i++)
+        host_stop(s->hosts[i]);
+    if (!s->hosts_running)
+        loop_stop(&s->loop);
+}
+
+static void fail(struct service *s, const struct error *why)
+{
+    log_error("%s", why->message);
+    s->status = EXIT_TROUBLE;
+    stop(s);
+}
+
+static void host_failed(struct host *h, const struct error *why)
+{
+    fail(h->context, why);
+}
+
+static void host_ended(struct host *h)
+{
+    struct service *s = h->context;
+    if (--s->hosts_running == 0)
+        loop_stop(&s->loop);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    stop(handle->data);
+}
+
+static struct store_source *source_for(struct service *s, size_t index, struct error *err)
+{
+    const struct store_options *options = &s->plan.keyspaces[index].options->store;
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(s->plan.keyspaces[i].options->store.address, options->address) == 0)
+            return s->sources[i];
+    return s->sources[index] = store_source_open(options, err);
+}
+
+static enum status start_host(struct service *s, size_t index, struct error *err)
+{
+    const struct keyspace_plan *k = &s->plan.keyspaces[index];
+    struct store_source *source = source_for(s, index, err);
+    if (!source)
+        return err->status;
+    struct host *h = xcalloc(1, sizeof *h);
+    h->config = (struct keyspace_config){.name = k->name,
+                                         .prefix = k->options->prefix,
+                                         .checkpoint_bytes = k->options->checkpoint_bytes,
+                                         .record_lag_ms = k->options->record_lag_ms};
+    h->protocol = k->protocol;
+    h->protocol_config = k->own.values;
+    h->source = source;
+    h->owner = &s->courier;
+    h->failed = host_failed;
+    h->ended = host_ended;
+    h->context = s;
+    if (host_start(h, err) != ST_OK) {
+        free(h);
+        return err->status;
+    }
+    s->hosts[s->host_count++] = h;
+    s->hosts_running++;
+    return ST_OK;
+}
+
+static enum status start_admin(struct service *s, const struct address *address, struct error *err)
+{
+    s->admin = (struct admin){
+        .hosts = s->hosts, .host_count = s->plan.keyspace_count, .courier = &s->courier};
+    if (admin_listen(&s->admin, &s->loop, address, err) == ST_OK) {
+        log_info("admin API on http://%s", address_format(address).text);
+        return ST_OK;
+    }
+    /* A second proxy on one machine should not need a flag for a port that it may never use. */
+    if (err->status != ST_IN_USE || settings_given(&s->plan.process, "admin-listen"))
+        return err->status;
+    log_warning("going on without an admin port, which --admin-listen would move: %s",
+                err->message);
+    return ST_OK;
+}
+
+static enum status start(struct service *s, const struct address *admin_address, struct error *err)
+{
+    for (size_t i = 0; i < s->plan.keyspace_count; i++)
+        if (start_host(s, i, err) != ST_OK)
+            return err->status;
+    return start_admin(s, admin_address, err);
+}
+
+static void allow_many_connections(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static void run(struct service *s, const struct address *admin_address)
+{
+    struct error err;
+    allow_many_connections();
+    courier_init(&s->courier, &s->loop);
+    for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {
+        uv_signal_init(&s->loop.uv, &s->signals[i]);
+        s->signals[i].data = s;
+        uv_signal_start(&s->signals[i], on_signal, stop_signals[i]);
+    }
+    if (start(s, admin_address, &err) != ST_OK)
+        fail(s, &err);
+    loop_run(&s->loop);
+    for (size_t i = 0; i < s->plan.keyspace_count; i++) {
+        free(s->hosts[i]);
+        if (s->sources[i])
+            store_source_close(s->sources[i]);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++)
+        uv_close((uv_handle_t *)&s->signals[i], NULL);
+    courier_close(&s->courier);
+    loop_fini(&s->loop);
+}
+
+enum exit_status command_serve(char **arguments)
+{
+    struct service *s = xcalloc(1, sizeof *s);
+    struct address admin_address;
+    struct error err;
+    if (plan_make(&s->plan, arguments, &err) != ST_OK ||
+        (address_parse(&admin_address, slice_of_string(s->plan.options->admin_listen), &err) !=
+             ST_OK &&
+         error_wrap(&err, "--admin-listen"))) {
+        log_error("%s (see oxbridge serve --help)", err.message);
+        s->status = EXIT_USAGE;
+    } else if (loop_init(&s->loop, &err) != ST_OK) {
+        log_error("%s", err.message);
+        s->status = EXIT_TROUBLE;
+    } else {
+        run(s, &admin_address);
+    }
+    enum exit_status status = s->status;
+    plan_fini(&s->plan);
+    free(s);
+    return status;
+}
