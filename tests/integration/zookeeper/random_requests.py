@@ -114,8 +114,8 @@ class Requests(random.Random):
     def about_path(self):
         opcodes = (jute.GET_ACL, jute.SYNC, jute.GET_ALL_CHILDREN_NUMBER, jute.GET_EPHEMERALS)
         path = self.path()
-        # ZooKeeper echoes a path only after it has decoded it.
-        return self.choice(opcodes), blob("/a" if isinstance(path, bytes) else path)
+        # ZooKeeper garbles these when sync echoes them.
+        return self.choice(opcodes), blob("/a" if path in (b"/\xff", "/\U0001f600") else path)
 
     def edit_watch(self):
         opcode = self.choice((jute.ADD_WATCH, jute.CHECK_WATCHES, *[jute.REMOVE_WATCHES] * 3))

@@ -95,9 +95,12 @@ def steps(rng, side):
         elif roll < 0.03:
             yield Side.run, number, [auth(rng.choice(USERS))]
         elif roll < 0.3:
-            # Quotas are checked against what has been applied, so a pipeline would race.
+            # ZooKeeper heeds quotas and new ACLs only once applied, so a pipeline would race.
             requests = (rng.any() for _ in range(rng.choice((2, 10))))
-            yield Side.run, number, [r for r in requests if not UNDER_QUOTA.search(r[1])]
+            requests = [
+                r for r in requests if r[0] != jute.SET_ACL and not UNDER_QUOTA.search(r[1])
+            ]
+            yield Side.run, number, requests
         else:
             yield Side.run, number, [rng.any()]
 
