@@ -21,6 +21,7 @@ endforeach
 
 proto_schemas = [
   'etcd',
+  'oxia',
 ]
 protoc_c = find_program('protoc-c')
 foreach name : proto_schemas

@@ -9,3 +9,7 @@ enum exit_status {
 
 enum exit_status command_serve(char **arguments);
 void command_serve_help(void);
+
+enum exit_status command_share(char **arguments);
+enum exit_status command_unshare(char **arguments);
+void command_share_help(void);

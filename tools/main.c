@@ -12,6 +12,8 @@ static const struct command {
     void (*help)(void);
 } commands[] = {
     {"serve", "serve ZooKeeper and etcd clients", command_serve, command_serve_help},
+    {"share", "let native Oxia clients write a prefix", command_share, command_share_help},
+    {"unshare", "take a prefix back from them", command_unshare, command_share_help},
 };
 
 static void print_usage(FILE *out)

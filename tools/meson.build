@@ -4,6 +4,7 @@ programs = {
     'plan.c',
     'plan_file.c',
     'serve.c',
+    'share.c',
   ),
   'oxbridge-bench': files(
     'bench/etcd.c',

@@ -12,13 +12,32 @@
 static const struct setting process_settings[] = {
     {"config", SETTING_TEXT, PROCESS(config_file), "FILE", "settings and keyspaces, in JSON", NULL,
      0, 0},
-    {"admin-listen", SETTING_TEXT, PROCESS(admin_listen), "ADDR", "serve /readyz and /metrics here",
+    {"admin-listen", SETTING_TEXT, PROCESS(admin_listen), "ADDR", "serve the admin API here",
      "127.0.0.1:7180", 0, 0},
+    {"peer-listen", SETTING_TEXT, PROCESS(peer_listen), "ADDR",
+     "take other proxies' links here (default any free port)", NULL, 0, 0},
+    {"peer-advertise", SETTING_TEXT, PROCESS(peer_advertise), "ADDR",
+     "how other proxies reach that port", NULL, 0, 0},
+    {"oxia-listen", SETTING_TEXT, PROCESS(oxia_listen), "ADDR",
+     "serve the directory to Oxia's own clients here", NULL, 0, 0},
     {0},
 };
 
 static const struct setting keyspace_settings[] = {
-    {"store", SETTING_TEXT, KEYSPACE(store.address), "STORE", "a directory", "data", 0, 0},
+    {"store", SETTING_TEXT, KEYSPACE(store.address), "STORE",
+     "a directory, or oxia://HOST:PORT[,HOST:PORT]/NAMESPACE", "data", 0, 0},
+    {"store-tls", SETTING_BOOL, KEYSPACE(store.tls), NULL, "reach Oxia over TLS", NULL, 0, 0},
+    {"store-ca-file", SETTING_TEXT, KEYSPACE(store.ca_file), "FILE",
+     "the authorities of Oxia's certificates", NULL, 0, 0},
+    {"store-cert-file", SETTING_TEXT, KEYSPACE(store.cert_file), "FILE", "our certificate for Oxia",
+     NULL, 0, 0},
+    {"store-key-file", SETTING_TEXT, KEYSPACE(store.key_file), "FILE", "its key", NULL, 0, 0},
+    {"store-token-file", SETTING_TEXT, KEYSPACE(store.token_file), "FILE",
+     "our bearer token for Oxia", NULL, 0, 0},
+    {"shared", SETTING_LIST, KEYSPACE(shared), "PREFIX", "keys that native clients write too", NULL,
+     0, 0},
+    {"shared-partitioned", SETTING_LIST, KEYSPACE(partitioned), "PREFIX=KEY",
+     "the same, under a partition key", NULL, 0, 0},
     {"shards", SETTING_NUMBER, KEYSPACE(store.shards), "N", "of a new directory", "4", 1,
      DIRECTORY_SHARDS_MAX},
     {"sorting", SETTING_TEXT, KEYSPACE(sorting), "ORDER",
@@ -137,6 +156,35 @@ static enum status add_listed_keyspace(struct plan *p, const struct listed_keysp
                                                       : assign(&k->own, &listed->settings, err);
 }
 
+static enum status settle_sharing(struct plan *p, struct keyspace_plan *k, struct error *err)
+{
+    const struct keyspace_options *o = k->options;
+    k->shared = arena_calloc(&p->memory, o->shared.count + o->partitioned.count, sizeof *k->shared);
+    for (size_t i = 0; i < o->shared.count; i++)
+        k->shared[k->shared_count++].prefix = slice_of_string(o->shared.items[i]);
+    for (size_t i = 0; i < o->partitioned.count; i++) {
+        const char *text = o->partitioned.items[i];
+        const char *key = strrchr(text, '=');
+        if (!key || !key[1])
+            return error_set(err, ST_INVALID, "--shared-partitioned: \"%s\" is not PREFIX=KEY",
+                             text);
+        k->shared[k->shared_count++] =
+            (struct shared_prefix){.prefix = slice_of(text, (size_t)(key - text)),
+                                   .partition_key = slice_of_string(key + 1)};
+    }
+    return ST_OK;
+}
+
+static enum status settle_store(struct keyspace_options *o, struct error *err)
+{
+    o->store.sorting =
+        strcmp(o->sorting, "natural") == 0 ? STORE_SORTING_NATURAL : STORE_SORTING_HIERARCHICAL;
+    if (o->store.sorting != STORE_SORTING_NATURAL && strcmp(o->sorting, "hierarchical") != 0)
+        return error_set(err, ST_INVALID, "--sorting: \"%s\" is neither hierarchical nor natural",
+                         o->sorting);
+    return ST_OK;
+}
+
 static enum status settle_keyspace(struct plan *p, struct keyspace_plan *k, struct error *err)
 {
     struct keyspace_options *o = k->options;
@@ -149,12 +197,63 @@ static enum status settle_keyspace(struct plan *p, struct keyspace_plan *k, stru
     if (!text_is_utf8(slice_of_string(o->prefix)) ||
         strncmp(o->prefix, "__ox", strlen("__ox")) == 0)
         return error_set(err, ST_INVALID, "--prefix: it must be UTF-8, and not start with __ox");
-    o->store.sorting =
-        strcmp(o->sorting, "natural") == 0 ? STORE_SORTING_NATURAL : STORE_SORTING_HIERARCHICAL;
-    if (o->store.sorting != STORE_SORTING_NATURAL && strcmp(o->sorting, "hierarchical") != 0)
-        return error_set(err, ST_INVALID, "--sorting: \"%s\" is neither hierarchical nor natural",
-                         o->sorting);
+    if (settle_store(o, err) || settle_sharing(p, k, err))
+        return err->status;
+    o->store.served_to_others =
+        p->options->oxia_listen && strcmp(o->store.address, p->served.address) == 0;
+    p->needs_peers |= o->store.served_to_others || store_is_oxia(&o->store);
     return k->protocol->configure(&k->own, err);
+}
+
+static enum status parse_address(const char *flag, const char *text, struct address *address,
+                                 struct error *err)
+{
+    return text && address_parse(address, slice_of_string(text), err)
+               ? error_wrap(err, "--%s", flag)
+               : ST_OK;
+}
+
+static bool on_this_machine(const struct store_options *store)
+{
+    return !store_is_oxia(store) || strstr(store->address, "://127.") ||
+           strstr(store->address, "://localhost:") || strstr(store->address, "://[::1]");
+}
+
+static enum status settle_listeners(struct plan *p, struct error *err)
+{
+    const struct process_options *o = p->options;
+    /* Proxies can be on other machines only if the store can be reached from there. */
+    bool local = !o->oxia_listen || strncmp(o->oxia_listen, "127.", strlen("127.")) == 0;
+    for (size_t i = 0; i < p->keyspace_count; i++)
+        local &= on_this_machine(&p->keyspaces[i].options->store);
+    if (local)
+        p->peer_address = (struct address){.host = "127.0.0.1"};
+    if (parse_address("admin-listen", o->admin_listen, &p->admin_address, err) ||
+        parse_address("peer-listen", o->peer_listen, &p->peer_address, err) ||
+        parse_address("peer-advertise", o->peer_advertise, &p->peer_advertised, err) ||
+        parse_address("oxia-listen", o->oxia_listen, &p->oxia_address, err))
+        return err->status;
+    if (o->oxia_listen && store_is_oxia(&p->served))
+        return error_set(err, ST_INVALID,
+                         "--oxia-listen serves a directory, and --store names an Oxia cluster");
+    if (!o->oxia_listen && !p->keyspace_count)
+        return error_set(err, ST_INVALID,
+                         "there is nothing to serve: no keyspace, and no --oxia-listen");
+    return ST_OK;
+}
+
+/* The store that is named outside any one keyspace. */
+static enum status settle_served_store(struct plan *p, const struct assignments *general,
+                                       struct error *err)
+{
+    struct settings s;
+    settings_init(&s, keyspace_settings, sizeof(struct keyspace_options), &p->memory);
+    struct keyspace_options *o = s.values;
+    if (assign(&s, general, err) || settle_store(o, err))
+        return err->status;
+    p->served = o->store;
+    p->served.served_to_others = true;
+    return ST_OK;
 }
 
 /* Flags come after the file's own settings, and so override them. */
@@ -186,11 +285,11 @@ enum status plan_make(struct plan *p, char **arguments, struct error *err)
     settings_init(&p->process, process_settings, sizeof *p->options, &p->memory);
     p->options = p->process.values;
     struct plan_file file = {0};
-    if (gather(p, arguments, &file, err) != ST_OK)
+    if (gather(p, arguments, &file, err) || settle_served_store(p, &file.settings, err))
         return err->status;
     p->keyspaces = arena_calloc(&p->memory, MAX(file.keyspace_count, ARRAY_LEN(protocols)),
                                 sizeof *p->keyspaces);
-    if (!file.keyspace_count && add_default_keyspaces(p, &file.settings, err) != ST_OK)
+    if (!file.keyspaces && add_default_keyspaces(p, &file.settings, err) != ST_OK)
         return err->status;
     for (size_t i = 0; i < file.keyspace_count; i++)
         if (add_listed_keyspace(p, &file.keyspaces[i], &file.settings, err) != ST_OK)
@@ -200,7 +299,7 @@ enum status plan_make(struct plan *p, char **arguments, struct error *err)
         if (settle_keyspace(p, &p->keyspaces[i], err) != ST_OK)
             return file.keyspace_count ? error_wrap(err, "keyspace %s", p->keyspaces[i].name)
                                        : err->status;
-    return ST_OK;
+    return settle_listeners(p, err);
 }
 
 void plan_fini(struct plan *p)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "keyspace/front_end.h"
+#include "net/address.h"
 #include "store/open.h"
 
 enum {
@@ -12,6 +13,9 @@ enum {
 struct process_options {
     const char *config_file;
     const char *admin_listen;
+    const char *peer_listen;
+    const char *peer_advertise;
+    const char *oxia_listen;
 };
 
 struct keyspace_options {
@@ -20,6 +24,8 @@ struct keyspace_options {
     const char *prefix;
     uint64_t checkpoint_bytes;
     uint64_t record_lag_ms;
+    struct text_list shared;
+    struct text_list partitioned;
 };
 
 struct keyspace_plan {
@@ -28,6 +34,8 @@ struct keyspace_plan {
     struct keyspace_options *options;
     struct settings common;
     struct settings own;
+    struct shared_prefix *shared;
+    size_t shared_count;
 };
 
 struct plan {
@@ -36,6 +44,11 @@ struct plan {
     struct process_options *options;
     struct keyspace_plan *keyspaces;
     size_t keyspace_count;
+
+    /* A port of 0 is off, except that peers then get any free port if a store is not ours alone. */
+    struct address admin_address, peer_address, peer_advertised, oxia_address;
+    bool needs_peers;
+    struct store_options served; /* by --oxia-listen */
 };
 
 /* Reads the files that the settings name, but opens no store. Either way, call plan_fini. */
@@ -57,7 +70,7 @@ struct listed_keyspace {
 
 struct plan_file {
     struct assignments settings;
-    struct listed_keyspace *keyspaces;
+    struct listed_keyspace *keyspaces; /* NULL unless it lists them, even none */
     size_t keyspace_count;
 };
 

@@ -66,8 +66,8 @@ static enum status read_keyspace(const struct reader *r, json_t *object, struct 
 static enum status read_keyspaces(const struct reader *r, json_t *array, struct plan_file *file)
 {
     file->keyspace_count = json_array_size(array);
-    if (file->keyspace_count == 0 || file->keyspace_count > PLAN_KEYSPACES_MAX)
-        return error_set(r->err, ST_INVALID, "\"keyspaces\" is an array of 1 to %d objects",
+    if (!json_is_array(array) || file->keyspace_count > PLAN_KEYSPACES_MAX)
+        return error_set(r->err, ST_INVALID, "\"keyspaces\" is an array of up to %d objects",
                          PLAN_KEYSPACES_MAX);
     file->keyspaces = arena_calloc(r->memory, file->keyspace_count, sizeof *file->keyspaces);
     for (size_t i = 0; i < file->keyspace_count; i++)

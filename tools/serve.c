@@ -7,8 +7,14 @@
 #include "base/memory.h"
 #include "commands.h"
 #include "plan.h"
+#include "store/oxia/server.h"
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
+
+struct opened_store {
+    const struct store_options *options;
+    struct store_source *source;
+};
 
 struct service {
     struct plan plan;
@@ -16,7 +22,10 @@ struct service {
     struct courier courier;
     uv_signal_t signals[ARRAY_LEN(stop_signals)];
     struct admin admin;
-    struct store_source *sources[PLAN_KEYSPACES_MAX]; /* at the first keyspace that uses each */
+    struct peer_port peer_port;
+    struct oxia_server oxia_server;
+    struct opened_store stores[PLAN_KEYSPACES_MAX + 1];
+    size_t store_count;
     struct host *hosts[PLAN_KEYSPACES_MAX];
     size_t host_count;
     size_t hosts_running;
@@ -24,16 +33,32 @@ struct service {
     enum exit_status status;
 };
 
+static void stop_loop(void *service)
+{
+    loop_stop(&((struct service *)service)->loop);
+}
+
+/* Native clients are served until the last records have been written. */
+static void hosts_ended(struct service *s)
+{
+    http_server_close(s->oxia_server.http);
+    if (s->oxia_server.store)
+        store_close(s->oxia_server.store, stop_loop, s);
+    else
+        stop_loop(s);
+}
+
 static void stop(struct service *s)
 {
     if (s->stopping)
         return;
     s->stopping = true;
     http_server_close(s->admin.server);
+    peer_port_close(&s->peer_port);
     for (size_t i = 0; i < s->host_count; i++)
         host_stop(s->hosts[i]);
     if (!s->hosts_running)
-        loop_stop(&s->loop);
+        hosts_ended(s);
 }
 
 static void fail(struct service *s, const struct error *why)
@@ -52,7 +77,7 @@ static void host_ended(struct host *h)
 {
     struct service *s = h->context;
     if (--s->hosts_running == 0)
-        loop_stop(&s->loop);
+        hosts_ended(s);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -61,19 +86,41 @@ static void on_signal(uv_signal_t *handle, int number)
     stop(handle->data);
 }
 
-static struct store_source *source_for(struct service *s, size_t index, struct error *err)
+/* A directory is opened once, for all who name it. */
+static struct store_source *source_for(struct service *s, const struct store_options *options,
+                                       struct error *err)
 {
-    const struct store_options *options = &s->plan.keyspaces[index].options->store;
-    for (size_t i = 0; i < index; i++)
-        if (strcmp(s->plan.keyspaces[i].options->store.address, options->address) == 0)
-            return s->sources[i];
-    return s->sources[index] = store_source_open(options, err);
+    for (size_t i = 0; i < s->store_count && !store_is_oxia(options); i++)
+        if (strcmp(s->stores[i].options->address, options->address) == 0)
+            return s->stores[i].source;
+    struct store_source *source = store_source_open(options, err);
+    if (source)
+        s->stores[s->store_count++] = (struct opened_store){options, source};
+    return source;
+}
+
+static void directory_connected(void *service, const struct error *failure)
+{
+    (void)service; /* at once, and it cannot fail */
+    (void)failure;
+}
+
+static enum status start_oxia_server(struct service *s, struct error *err)
+{
+    struct store_source *source = source_for(s, &s->plan.served, err);
+    if (!source)
+        return err->status;
+    store_connect(source, &s->loop, &s->oxia_server.store, directory_connected, s);
+    if (oxia_server_listen(&s->oxia_server, &s->loop, &s->plan.oxia_address, err) != ST_OK)
+        return err->status;
+    log_info("listening for Oxia clients on %s", address_format(&s->plan.oxia_address).text);
+    return ST_OK;
 }
 
 static enum status start_host(struct service *s, size_t index, struct error *err)
 {
     const struct keyspace_plan *k = &s->plan.keyspaces[index];
-    struct store_source *source = source_for(s, index, err);
+    struct store_source *source = source_for(s, &k->options->store, err);
     if (!source)
         return err->status;
     struct host *h = xcalloc(1, sizeof *h);
@@ -84,6 +131,9 @@ static enum status start_host(struct service *s, size_t index, struct error *err
     h->protocol = k->protocol;
     h->protocol_config = k->own.values;
     h->source = source;
+    h->peer_address = s->peer_port.advertised.text;
+    h->shared = k->shared;
+    h->shared_count = k->shared_count;
     h->owner = &s->courier;
     h->failed = host_failed;
     h->ended = host_ended;
@@ -94,11 +144,13 @@ static enum status start_host(struct service *s, size_t index, struct error *err
     }
     s->hosts[s->host_count++] = h;
     s->hosts_running++;
+    s->peer_port.keyspaces[s->peer_port.keyspace_count++] = &h->peers;
     return ST_OK;
 }
 
-static enum status start_admin(struct service *s, const struct address *address, struct error *err)
+static enum status start_admin(struct service *s, struct error *err)
 {
+    const struct address *address = &s->plan.admin_address;
     s->admin = (struct admin){
         .hosts = s->hosts, .host_count = s->plan.keyspace_count, .courier = &s->courier};
     if (admin_listen(&s->admin, &s->loop, address, err) == ST_OK) {
@@ -113,12 +165,18 @@ static enum status start_admin(struct service *s, const struct address *address,
     return ST_OK;
 }
 
-static enum status start(struct service *s, const struct address *admin_address, struct error *err)
+static enum status start(struct service *s, struct error *err)
 {
+    const struct plan *p = &s->plan;
+    if ((p->options->oxia_listen && start_oxia_server(s, err)) ||
+        (p->needs_peers &&
+         peer_port_open(&s->peer_port, &s->loop, &p->peer_address,
+                        p->options->peer_advertise ? &p->peer_advertised : NULL, err)))
+        return err->status;
     for (size_t i = 0; i < s->plan.keyspace_count; i++)
         if (start_host(s, i, err) != ST_OK)
             return err->status;
-    return start_admin(s, admin_address, err);
+    return start_admin(s, err);
 }
 
 static void allow_many_connections(void)
@@ -130,7 +188,7 @@ static void allow_many_connections(void)
     }
 }
 
-static void run(struct service *s, const struct address *admin_address)
+static void run(struct service *s)
 {
     struct error err;
     allow_many_connections();
@@ -140,14 +198,13 @@ static void run(struct service *s, const struct address *admin_address)
         s->signals[i].data = s;
         uv_signal_start(&s->signals[i], on_signal, stop_signals[i]);
     }
-    if (start(s, admin_address, &err) != ST_OK)
+    if (start(s, &err) != ST_OK)
         fail(s, &err);
     loop_run(&s->loop);
-    for (size_t i = 0; i < s->plan.keyspace_count; i++) {
+    for (size_t i = 0; i < s->host_count; i++)
         free(s->hosts[i]);
-        if (s->sources[i])
-            store_source_close(s->sources[i]);
-    }
+    for (size_t i = 0; i < s->store_count; i++)
+        store_source_close(s->stores[i].source);
     for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++)
         uv_close((uv_handle_t *)&s->signals[i], NULL);
     courier_close(&s->courier);
@@ -157,19 +214,15 @@ static void run(struct service *s, const struct address *admin_address)
 enum exit_status command_serve(char **arguments)
 {
     struct service *s = xcalloc(1, sizeof *s);
-    struct address admin_address;
     struct error err;
-    if (plan_make(&s->plan, arguments, &err) != ST_OK ||
-        (address_parse(&admin_address, slice_of_string(s->plan.options->admin_listen), &err) !=
-             ST_OK &&
-         error_wrap(&err, "--admin-listen"))) {
+    if (plan_make(&s->plan, arguments, &err) != ST_OK) {
         log_error("%s (see oxbridge serve --help)", err.message);
         s->status = EXIT_USAGE;
     } else if (loop_init(&s->loop, &err) != ST_OK) {
         log_error("%s", err.message);
         s->status = EXIT_TROUBLE;
     } else {
-        run(s, &admin_address);
+        run(s);
     }
     enum exit_status status = s->status;
     plan_fini(&s->plan);

@@ -30,10 +30,9 @@ static void take_sample(struct errand *errand)
     struct visit *visit = CONTAINER_OF(errand, struct visit, errand);
     const struct keyspace *ks = visit->host->keyspace;
     visit->sample->name = visit->host->config.name;
-    if (ks) {
-        visit->sample->serving = keyspace_serving(ks);
+    visit->sample->serving = host_ready(visit->host);
+    if (ks)
         visit->sample->stats = keyspace_stats(ks);
-    }
     courier_send(visit->survey->admin->courier, errand, came_back);
 }
 
@@ -45,6 +44,8 @@ static void start_survey(struct admin *a, struct http_exchange *e,
                               arena_calloc(&e->memory, a->host_count, sizeof(struct sample)),
                               a->host_count};
     e->handler = &http_unheeding;
+    if (!a->host_count)
+        answer(survey);
     for (size_t i = 0; i < a->host_count; i++) {
         struct visit *visit = arena_alloc(&e->memory, sizeof *visit);
         *visit =
@@ -74,8 +75,10 @@ static void answer_metrics(const struct survey *survey)
 static void requested(void *admin, struct http_exchange *e)
 {
     bool readiness = slice_equal(e->path, SLICE("/readyz"));
-    if (!readiness && !slice_equal(e->path, SLICE("/metrics"))) {
-        buf_printf(&e->out, "no such page: try /readyz or /metrics\n");
+    if (slice_equal(e->path, SLICE("/shared"))) {
+        admin_serve_sharing(admin, e);
+    } else if (!readiness && !slice_equal(e->path, SLICE("/metrics"))) {
+        buf_printf(&e->out, "no such page: try /readyz, /metrics or /shared\n");
         http_reply(e, 404, TEXT);
     } else if (!slice_equal(e->method, SLICE("GET")) && !slice_equal(e->method, SLICE("HEAD"))) {
         buf_printf(&e->out, "use GET\n");

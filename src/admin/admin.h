@@ -1,4 +1,4 @@
-/* The admin port: /readyz and /metrics, for all the keyspaces of a process. */
+/* The admin port: /readyz, /metrics and /shared, for all the keyspaces of a process. */
 #pragma once
 
 #include "admin/host.h"
@@ -21,6 +21,9 @@ struct sample {
     bool serving;
     struct keyspace_stats stats;
 };
+
+/* sharing.c */
+void admin_serve_sharing(struct admin *a, struct http_exchange *e);
 
 /* metrics.c: in Prometheus's text format. */
 void admin_write_metrics(struct buf *out, const struct sample *samples, size_t count);

@@ -5,6 +5,10 @@
 #include "base/random.h"
 #include "net/address.h"
 
+enum {
+    SHARING_RETRY_MS = 50
+};
+
 static void report_failure(struct errand *errand)
 {
     struct host *h = CONTAINER_OF(errand, struct host, report_failure);
@@ -29,6 +33,46 @@ static uint64_t member_id_of(const char *client_address)
            1;
 }
 
+static void shared(struct proposal *p, enum status status, struct slice refusal)
+{
+    struct host *h = CONTAINER_OF(p, struct host, sharing);
+    struct error err;
+    arena_fini(&h->sharing_memory);
+    if (refusal.len) {
+        error_set(&err, ST_INVALID, "keyspace %s: --shared: %.*s", h->config.name,
+                  SLICE_ARG(refusal));
+        fail(h, &err);
+    } else if (status != ST_CLOSED && !h->stopping) {
+        h->shared_proposed += status == ST_OK;
+        timer_start(&h->sharing_timer, status == ST_OK ? 0 : SHARING_RETRY_MS);
+    }
+}
+
+static void share_next(struct timer *timer)
+{
+    struct host *h = CONTAINER_OF(timer, struct host, sharing_timer);
+    if (h->shared_proposed == h->shared_count)
+        return;
+    struct shared_prefix wanted = h->shared[h->shared_proposed];
+    wanted.state = SHARING_SHARED;
+    h->sharing = (struct proposal){.done = shared};
+    keyspace_share(h->keyspace, &wanted, &h->sharing_memory, &h->sharing);
+}
+
+bool host_ready(const struct host *h)
+{
+    if (!h->keyspace || !keyspace_serving(h->keyspace) || h->shared_proposed < h->shared_count)
+        return false;
+    size_t count;
+    const struct shared_prefix *prefixes = keyspace_prefixes(h->keyspace, &count);
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < h->shared_count; j++)
+            if (prefixes[i].state == SHARING_JOINING &&
+                slice_equal(prefixes[i].prefix, h->shared[j].prefix))
+                return false;
+    return true;
+}
+
 static void connected(void *host, const struct error *failure)
 {
     struct host *h = host;
@@ -42,11 +86,14 @@ static void connected(void *host, const struct error *failure)
     struct keyspace_config config = h->config;
     config.client_address = h->front_end->client_address;
     config.member_id = member_id_of(config.client_address);
+    config.peers = h->store->exclusive ? NULL : &h->peers.network;
     config.random = random_seed();
     config.failed = fail;
     config.context = h;
     h->keyspace = keyspace_new(&config, &h->loop.scheduler, h->store, h->front_end->model);
     h->protocol->serve(h->front_end, h->keyspace);
+    timer_init(&h->sharing_timer, &h->loop.scheduler, share_next);
+    timer_start(&h->sharing_timer, 0);
 }
 
 static void report_end(struct errand *errand)
@@ -65,6 +112,7 @@ static void run(void *host)
     if (h->keyspace)
         keyspace_free(h->keyspace);
     loop_fini(&h->loop);
+    peers_fini(&h->peers);
     if (h->front_end)
         h->protocol->free(h->front_end);
     courier_send(h->owner, &h->report_end, report_end);
@@ -75,6 +123,7 @@ enum status host_start(struct host *h, struct error *err)
     if (loop_init(&h->loop, err) != ST_OK)
         return err->status;
     courier_init(&h->courier, &h->loop);
+    peers_init(&h->peers, &h->loop, &h->courier, h->peer_address);
     int failure = uv_thread_create(&h->thread, run, h);
     if (!failure)
         return ST_OK;
@@ -101,6 +150,8 @@ static void stop(struct errand *errand)
         close_store(h);
         return;
     }
+    h->stopping = true;
+    timer_stop(&h->sharing_timer);
     h->protocol->close(h->front_end);
     keyspace_stop(h->keyspace, close_store, h);
 }

@@ -2,6 +2,7 @@
  * only by errands. */
 #pragma once
 
+#include "admin/peers.h"
 #include "keyspace/front_end.h"
 #include "net/courier.h"
 #include "store/open.h"
@@ -11,7 +12,10 @@ struct host {
     struct keyspace_config config; /* its name, prefix and limits */
     const struct front_end_ops *protocol;
     const void *protocol_config;
+    const struct shared_prefix *shared; /* to be shared once it serves */
+    size_t shared_count;
     struct store_source *source;
+    const char *peer_address; /* NULL on an exclusive store */
     struct courier *owner;
     /* These run on the owner's loop. After the first, the host still has to be stopped. */
     void (*failed)(struct host *, const struct error *);
@@ -19,6 +23,7 @@ struct host {
     void *context;
 
     struct courier courier;
+    struct peers peers;
 
     /* The thread's own. NULL until the store has been reached. */
     struct keyspace *keyspace;
@@ -28,7 +33,15 @@ struct host {
     uv_thread_t thread;
     struct errand stop, report_failure, report_end;
     struct error failure;
+    bool stopping;
+    size_t shared_proposed;
+    struct proposal sharing;
+    struct timer sharing_timer;
+    struct arena sharing_memory;
 };
+
+/* On the host's thread: whether it serves, with the prefixes that it was to share. */
+bool host_ready(const struct host *h);
 
 enum status host_start(struct host *h, struct error *err);
 /* No errand may follow. The host may be freed once `ended` has run. */

@@ -33,7 +33,7 @@ static struct metric metric_of(const struct sample *sample, size_t index)
 /* A keyspace's name is [a-z0-9_-]+, so it needs no escaping. */
 void admin_write_metrics(struct buf *out, const struct sample *samples, size_t count)
 {
-    for (size_t m = 0; m < METRIC_COUNT; m++) {
+    for (size_t m = 0; m < METRIC_COUNT && count; m++) {
         struct metric metric = metric_of(&samples[0], m);
         buf_printf(out, "# HELP oxbridge_%s %s\n# TYPE oxbridge_%s %s\n", metric.name, metric.help,
                    metric.name, strstr(metric.name, "_total") ? "counter" : "gauge");

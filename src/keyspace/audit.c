@@ -3,6 +3,7 @@
  *
  * Hierarchical sorting scatters a prefix over every depth, so it scans whole shards. */
 #include "base/memory.h"
+#include "keyspace/chore.h"
 #include "keyspace/projector.h"
 
 enum {
@@ -55,7 +56,8 @@ static void check_record(struct projector *p, struct slice key, const struct sto
     } else if (held) {
         r->audit = ks->audit_number;
         r->version_id = found->version.id;
-        if (!(r->holders & RECORD_HELD_DIRTY) && !(ours && slice_equal(value, found->value))) {
+        if (!(r->holders & RECORD_HELD_DIRTY) &&
+            !(ours && !found->version.ephemeral && slice_equal(value, found->value))) {
             projector_note_repair(p, key, "differs");
             table_changed(&ks->model->table, r);
         }
@@ -70,9 +72,16 @@ static bool scanned(struct store_scan *scan, const struct store_record *records,
 {
     struct audit *a = CONTAINER_OF(scan, struct audit, scan);
     struct slice key;
-    for (size_t i = 0; i < count && a->projector; i++)
-        if (layout_model_key(&a->projector->ks->layout, records[i].key, &a->scratch, &key))
+    for (size_t i = 0; i < count && a->projector; i++) {
+        struct keyspace *ks = a->projector->ks;
+        enum ownership ownership =
+            placement_key(ks, scan->request.shard, records[i].key, &a->scratch, &key);
+        if (ownership == RECORD_IN_PLACE && !sharing_prefix_of(ks, key))
             check_record(a->projector, key, &records[i]);
+        else if (ownership == RECORD_MISPLACED &&
+                 projector_wrote(a->projector, &records[i].version))
+            chore_discard_record(ks, scan->request.shard, &records[i]);
+    }
     return a->projector != NULL;
 }
 
@@ -98,7 +107,7 @@ static void find_missing(struct projector *p, const struct map *segment)
     struct slice value;
     map_for_each (r, segment) {
         if (r->audit == ks->audit_number || r->holders != RECORD_HELD_BY_MODEL ||
-            !ks->model->ops->value(ks->model, r, &value))
+            !ks->model->ops->value(ks->model, r, &value) || sharing_prefix_of(ks, record_key(r)))
             continue;
         projector_note_repair(p, record_key(r), "is missing");
         r->version_id = STORE_VERSION_ABSENT;
@@ -111,10 +120,8 @@ static void advance(struct timer *timer)
     struct audit *a = CONTAINER_OF(timer, struct audit, timer);
     struct keyspace *ks = a->projector->ks;
     if (a->scans_done < 2 * ks->store->shard_count) {
-        bool upper = a->scans_done % 2;
         a->scan.request.shard = a->scans_done / 2;
-        a->scan.start = upper ? LAYOUT_BULK_END : (struct slice){0};
-        a->scan.end = upper ? (struct slice){0} : LAYOUT_BULK_START;
+        layout_scan_records(&a->scan, a->scans_done % 2);
         a->scanning = true;
         store_scan(ks->store, &a->scan);
         return;
@@ -134,7 +141,7 @@ void audit_start(struct projector *p)
     a->projector = p;
     a->scan.records = scanned;
     a->scan.done = scan_done;
-    p->ks->audit_number = p->ks->audit_number % UINT16_MAX + 1; /* a new node has 0 */
+    p->ks->audit_number = p->ks->audit_number % (UINT16_MAX / 2) + 1; /* a new node has 0 */
     timer_init(&a->timer, p->ks->scheduler, advance);
     timer_start(&a->timer, 0);
 }

@@ -74,29 +74,36 @@ static void put_value(struct checkpoint_save *s, struct slice key, struct slice 
     submit(s, store_route(s->ks->store, partition.len ? partition : key), 1, 0);
 }
 
-static void fill_chunk(struct timer *timer)
+static void begin_chunk(struct checkpoint_save *s, enum keyspace_section section)
 {
-    struct checkpoint_save *s = CONTAINER_OF(timer, struct checkpoint_save, slice);
-    struct model *model = s->ks->model;
+    seal_begin(&s->value);
+    keyspace_chunk_encode(&s->value, &(struct keyspace_chunk){s->manifest.position.sequence,
+                                                              s->manifest.chunk_count, section});
+}
+
+static void put_chunk(struct checkpoint_save *s)
+{
     struct keyspace_manifest *manifest = &s->manifest;
-    if (!s->value.len) {
-        seal_begin(&s->value);
-        keyspace_chunk_encode(&s->value, &(struct keyspace_chunk){manifest->position.sequence,
-                                                                  manifest->chunk_count,
-                                                                  KEYSPACE_SECTION_MODEL});
-    }
-    s->imaging = model->ops->image_next(model, &s->value);
-    if (!s->imaging)
-        model->ops->image_end(model);
-    if (s->imaging && s->value.len < ENTRY_BYTES) {
-        timer_start(timer, 0);
-        return;
-    }
     manifest->bytes += (int64_t)s->value.len;
     put_value(s,
               layout_chunk_key(&s->ks->layout, &s->key_memory, &manifest->position,
                                manifest->chunk_count++),
               (struct slice){0});
+}
+
+static void fill_chunk(struct timer *timer)
+{
+    struct checkpoint_save *s = CONTAINER_OF(timer, struct checkpoint_save, slice);
+    struct model *model = s->ks->model;
+    if (!s->value.len)
+        begin_chunk(s, KEYSPACE_SECTION_MODEL);
+    s->imaging = model->ops->image_next(model, &s->value);
+    if (!s->imaging)
+        model->ops->image_end(model);
+    if (s->imaging && s->value.len < ENTRY_BYTES)
+        timer_start(timer, 0);
+    else
+        put_chunk(s);
 }
 
 static void put_manifest(struct checkpoint_save *s)
@@ -189,5 +196,11 @@ void checkpoint_save_if_due(struct keyspace *ks)
     ks->attempted_sequence = ks->position.sequence;
     ks->model->ops->image_begin(ks->model);
     timer_init(&s->slice, ks->scheduler, fill_chunk);
-    timer_start(&s->slice, 0);
+    if (!ks->sharing.prefix_count && !ks->sharing.sessions_by_id.count) {
+        timer_start(&s->slice, 0);
+        return;
+    }
+    begin_chunk(s, KEYSPACE_SECTION_SHARING);
+    sharing_write_image(ks, &s->value);
+    put_chunk(s);
 }

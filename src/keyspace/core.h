@@ -55,6 +55,8 @@ struct sequencer {
     bool deadlines_due;
     uint64_t roster_due_ms;
     struct list followers;
+    struct list chores;
+    struct list held;    /* the proposal that waits at the gate, if any */
     struct list callers; /* links that have yet to be admitted */
 };
 
@@ -66,10 +68,22 @@ struct follower {
     struct buf pushed; /* entries that came during a read */
     struct peer_link *link;
     int64_t hello_id; /* 0 once the sequencer has journalled it */
+    int64_t linked_epoch;
+    uint64_t linked_ms; /* when it last had a link that worked */
     unsigned link_failures;
     uint64_t link_failed_ms;
     int64_t next_id;
     struct list forwarded[LANES];
+};
+
+/* Journalled, so the same on every proxy. */
+struct sharing {
+    struct arena memory;
+    struct shared_prefix *prefixes;
+    size_t prefix_count;
+    bool any_shared;
+    uint64_t changes;
+    struct map sessions_by_owner, sessions_by_id;
 };
 
 struct keyspace {
@@ -121,8 +135,12 @@ struct keyspace {
     uint64_t journal_bytes; /* since that checkpoint */
     uint64_t checkpoints;
 
+    struct sharing sharing;
+    struct gate *gate;
+    uint64_t consults_begun, consults_done;
+
     struct projector *projector;
-    uint16_t audit_number;
+    uint16_t audit_number, rescan_number;
     uint64_t record_repairs;
 
     void (*stopped)(void *context); /* set once stopping */
@@ -172,6 +190,9 @@ static inline struct proposal *proposal_at(const struct list *link)
 void proposals_init(struct keyspace *ks);
 /* Puts proposals that are known to have had no effect back at the head of their queues. */
 void proposals_requeue(struct keyspace *ks, struct list *proposals);
+/* The same for those that left, and are known not to be in the journal. Under a shared prefix they
+ * may have reached their records all the same, and then all fail instead. */
+void proposals_retry(struct keyspace *ks, struct list *proposals);
 /* Fails all of them: with `status` if they have not left, and otherwise with ST_UNKNOWN. */
 void proposals_fail(struct keyspace *ks, enum status status);
 void proposals_expire(struct keyspace *ks);
@@ -195,6 +216,45 @@ void replay_reset(struct keyspace *ks);
 size_t item_begin(struct buf *items, enum keyspace_item_kind kind);
 void item_end(struct buf *items, size_t start);
 
+/* sharing.c */
+
+struct placement {
+    struct slice key;
+    struct slice partition_key;
+    uint32_t shard;
+};
+
+enum ownership {
+    RECORD_FOREIGN, /* outside the keyspace */
+    RECORD_IN_PLACE,
+    RECORD_MISPLACED, /* on another shard, or under another name, than its key's record is now */
+};
+
+struct placement placement_of(const struct keyspace *ks, struct arena *memory, struct slice key);
+/* `*key` is borrowed from `record_key` or `scratch`. */
+enum ownership placement_key(const struct keyspace *ks, uint32_t shard, struct slice record_key,
+                             struct buf *scratch, struct slice *key);
+/* The prefix for which the key's record is the authority; NULL if memory is. */
+const struct shared_prefix *sharing_prefix_of(const struct keyspace *ks, struct slice key);
+/* NULL if there is none. */
+struct store_lease *sharing_session_of(const struct keyspace *ks, int64_t owner, uint32_t shard);
+int64_t sharing_owner_of(const struct keyspace *ks, uint32_t shard,
+                         const struct store_version *version);
+
+struct store_lease {
+    struct keyspace_session session;
+    unsigned misses; /* keep-alives in a row that did not find it */
+};
+
+bool sharing_apply(struct keyspace *ks, enum keyspace_item_kind kind, struct slice body);
+void sharing_reset(struct keyspace *ks);
+/* These append items. The first lists the prefixes with one of them changed, and fails with a
+ * reason. */
+enum status sharing_write_change(const struct keyspace *ks, const struct shared_prefix *changed,
+                                 struct buf *items, struct error *err);
+void sharing_write_session(struct buf *items, struct keyspace_session session);
+void sharing_write_image(const struct keyspace *ks, struct buf *items);
+
 /* roster.c */
 
 struct keyspace_proxy roster_self(const struct keyspace *ks);
@@ -212,6 +272,10 @@ void sequencer_dispatch_read_only(struct keyspace *ks);
 /* Replay has found that the remaining batches did not count. */
 void sequencer_void_batches(struct keyspace *ks);
 void batch_free(struct batch *b);
+/* Evaluates one of the keyspace's own commands into a batch. */
+void sequencer_evaluate(struct keyspace *ks, struct batch *b, struct slice command);
+/* Journals whole items that are staged already, and completes the held proposal with them. */
+void sequencer_release(struct keyspace *ks, struct slice items, struct slice result);
 
 /* followers.c: the sequencer's side of the peer links. */
 

@@ -1,6 +1,7 @@
 /* Follows each shard's notifications. One that the projector cannot explain has that key inspected,
  * which undoes a deposed sequencer's late writes and a native client's stray ones. */
 #include "base/memory.h"
+#include "keyspace/gate.h"
 #include "keyspace/projector.h"
 
 struct tap {
@@ -8,6 +9,7 @@ struct tap {
     struct feed *feed;
     struct timer retry;
     bool live;
+    int64_t marker;
 };
 
 struct feed {
@@ -32,6 +34,43 @@ static void check_event(struct projector *p, struct slice key,
         projector_inspect(p, key);
 }
 
+static void look_at_everything(struct projector *p)
+{
+    audit_start(p);
+    gate_rescan(p->ks);
+}
+
+static void take_event(struct tap *tap, const struct store_notification *event)
+{
+    struct projector *p = tap->feed->projector;
+    struct keyspace *ks = p->ks;
+    struct slice key;
+    if (event->change == STORE_RANGE_DELETED) {
+        if (!slice_starts_with(event->key, SLICE("__oxbridge/")))
+            look_at_everything(p);
+    } else if (slice_equal(event->key, ks->layout.marker)) {
+        tap->marker = event->version_id;
+        task_post(&ks->dispatch);
+    } else if (placement_key(ks, tap->subscription.shard, event->key, &tap->feed->scratch, &key) ==
+               RECORD_IN_PLACE) {
+        if (sharing_prefix_of(ks, key))
+            gate_heard(ks, key,
+                       event->change == STORE_DELETED ? STORE_VERSION_ABSENT : event->version_id);
+        else
+            check_event(p, key, event);
+    }
+}
+
+bool feed_live(const struct projector *p)
+{
+    return p->feed && p->feed->live_count == p->feed->tap_count;
+}
+
+int64_t feed_marker(const struct projector *p, uint32_t shard)
+{
+    return p->feed->taps[shard].marker;
+}
+
 static void notified(struct store_subscription *subscription, int64_t offset,
                      const struct store_notification *events, size_t count)
 {
@@ -41,17 +80,10 @@ static void notified(struct store_subscription *subscription, int64_t offset,
     struct projector *p = feed->projector;
     /* Subscribe, then scan: what came before is the audit's to find. */
     if (!tap->live && ++feed->live_count == feed->tap_count)
-        audit_start(p);
+        look_at_everything(p);
     tap->live = true;
-    for (const struct store_notification *event = events; event != events + count; event++) {
-        struct slice key;
-        if (event->change == STORE_RANGE_DELETED) {
-            if (!slice_starts_with(event->key, SLICE("__oxbridge/")))
-                audit_start(p);
-        } else if (layout_model_key(&p->ks->layout, event->key, &feed->scratch, &key)) {
-            check_event(p, key, event);
-        }
-    }
+    for (size_t i = 0; i < count; i++)
+        take_event(tap, &events[i]);
 }
 
 static void ended(struct store_subscription *subscription, const struct error *why)
@@ -82,6 +114,7 @@ void feed_start(struct projector *p)
     for (uint32_t i = 0; i < count; i++) {
         struct tap *tap = &feed->taps[i];
         tap->feed = feed;
+        tap->marker = STORE_VERSION_ABSENT;
         tap->subscription =
             (struct store_subscription){.shard = i, .notified = notified, .ended = ended};
         timer_init(&tap->retry, p->ks->scheduler, subscribe);

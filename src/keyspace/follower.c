@@ -80,8 +80,10 @@ static bool should_take_over(const struct keyspace *ks)
         return true;
     uint64_t now_ms = keyspace_now_ms(ks);
     uint64_t turn_ms = ks->rank * TURN_MS;
+    /* Two that cannot reach each other would otherwise depose each other without end. */
+    bool deposed = ks->sequencer.led_epoch > f->linked_epoch;
     return now_ms >= ks->counted_ms + SILENCE_MS + turn_ms ||
-           (f->link_failures >= LINK_FAILURES_BEFORE_TAKEOVER &&
+           (!deposed && f->link_failures >= LINK_FAILURES_BEFORE_TAKEOVER &&
             now_ms >= f->link_failed_ms + turn_ms);
 }
 
@@ -151,6 +153,8 @@ static void on_timer(struct timer *timer)
         return;
     bool fed_by_link = f->link && !f->hello_id && ks->opener != ks->incarnation &&
                        keyspace_now_ms(ks) < ks->counted_ms + 2 * (uint64_t)HEARTBEAT_MS;
+    if (fed_by_link)
+        f->linked_ms = keyspace_now_ms(ks);
     if (fed_by_link && !f->read_again) {
         timer_start(timer, POLL_MS);
         return;
@@ -177,6 +181,7 @@ void follower_begin(struct keyspace *ks)
     ks->phase = PHASE_FOLLOWING;
     ks->counted_ms = ks->serving && !ks->store->exclusive ? ks->counted_ms : keyspace_now_ms(ks);
     ks->follower.link_failures = 0;
+    ks->follower.linked_ms = keyspace_now_ms(ks);
     follower_read_soon(ks, 0);
 }
 

@@ -82,13 +82,14 @@ static void forwarded_done(struct proposal *p, enum status status, struct slice 
     free(f);
 }
 
-static void propose(struct remote *r, int64_t id, bool urgent, struct slice command)
+static void propose(struct remote *r, struct keyspace_command header, struct slice command)
 {
     struct forwarded *f = xmalloc(sizeof *f + command.len);
     *f = (struct forwarded){.proposal = {.command = slice_of(f->command, command.len),
-                                         .urgent = urgent,
+                                         .urgent = header.urgent,
+                                         .kind = (enum proposal_kind)header.kind,
                                          .done = forwarded_done,
-                                         .id = id,
+                                         .id = header.id,
                                          .from_follower = true},
                             .ks = r->ks,
                             .epoch = r->hello.epoch,
@@ -113,7 +114,8 @@ static void admit(struct keyspace *ks, struct remote *r)
     list_remove(&r->link);
     list_append(&ks->sequencer.followers, &r->link);
     ks->sequencer.roster_due_ms = 0;
-    propose(r, r->hello.ticket.id, true, (struct slice){0});
+    propose(r, (struct keyspace_command){r->hello.ticket.id, true, PROPOSAL_COMMAND},
+            (struct slice){0});
 }
 
 static void review(struct keyspace *ks, struct remote *r)
@@ -156,7 +158,7 @@ static void received(struct peer_link *peer, struct slice message)
     struct keyspace_command command;
     if (r->admitted) {
         if (kind == KEYSPACE_MESSAGE_COMMAND && keyspace_command_decode(&in, &command))
-            propose(r, command.id, command.urgent, in.rest);
+            propose(r, command, in.rest);
         else
             hang_up(r);
         return;

@@ -11,7 +11,7 @@
 static void requeue_forwarded(struct keyspace *ks)
 {
     for (int lane = 0; lane < LANES; lane++)
-        proposals_requeue(ks, &ks->follower.forwarded[lane]);
+        proposals_retry(ks, &ks->follower.forwarded[lane]);
 }
 
 void forwarder_disconnect(struct keyspace *ks)
@@ -81,7 +81,8 @@ void forwarder_dispatch(struct keyspace *ks)
             list_append(&f->forwarded[lane], &p->link);
             head.len = 0;
             jute_write_byte(&head, KEYSPACE_MESSAGE_COMMAND);
-            keyspace_command_encode(&head, &(struct keyspace_command){p->id, p->urgent});
+            keyspace_command_encode(&head,
+                                    &(struct keyspace_command){p->id, p->urgent, (uint8_t)p->kind});
             ks->config.peers->send(f->link, buf_slice(&head), p->command);
         }
     }
@@ -96,6 +97,8 @@ void forwarder_ticket(struct keyspace *ks, int64_t id, struct slice result)
                  ks->sequencer_address, ks->position.epoch);
         f->hello_id = 0;
         f->link_failures = 0;
+        f->linked_epoch = ks->position.epoch;
+        f->linked_ms = keyspace_now_ms(ks);
         ks->troubled = false;
         requeue_forwarded(ks);
         keyspace_set_serving(ks, true);

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "keyspace/core.h"
+#include "keyspace/gate.h"
 #include "keyspace/projector.h"
 
 enum {
@@ -39,8 +39,10 @@ static void leave_phase(struct keyspace *ks, enum phase next)
     if (left == PHASE_LEADING) {
         checkpoint_abandon_save(ks);
         projector_abandon(ks);
+        chores_abandon(ks);
         followers_dismiss(ks);
         sequencer_end(ks);
+        gate_close(ks);
     }
 }
 
@@ -116,6 +118,7 @@ void keyspace_lead(struct keyspace *ks)
     log_info("keyspace %s: sequencer of epoch %" PRId64, ks->config.name, ks->position.epoch);
     ks->disk_full = false;
     sequencer_begin(ks);
+    gate_open(ks);
     projector_start(ks);
     followers_review(ks);
     keyspace_set_serving(ks, true);
@@ -146,7 +149,9 @@ static void continue_stopping(struct keyspace *ks)
 static bool out_of_touch(const struct keyspace *ks)
 {
     bool needs_no_news = ks->store->exclusive && (ks->phase == PHASE_LEADING || ks->disk_full);
-    return !needs_no_news && keyspace_now_ms(ks) > ks->counted_ms + KEYSPACE_WAIT_MS;
+    uint64_t heard_ms =
+        ks->phase == PHASE_FOLLOWING ? MIN(ks->counted_ms, ks->follower.linked_ms) : ks->counted_ms;
+    return !needs_no_news && keyspace_now_ms(ks) > heard_ms + KEYSPACE_WAIT_MS;
 }
 
 static void tick(struct timer *timer)
@@ -158,7 +163,8 @@ static void tick(struct timer *timer)
     }
     timer_start(timer, TICK_MS);
     if (ks->serving && out_of_touch(ks)) {
-        log_warning("keyspace %s: not serving, since the journal has been out of reach for %d ms",
+        log_warning("keyspace %s: not serving, since the journal or its sequencer has been out of "
+                    "reach for %d ms",
                     ks->config.name, KEYSPACE_WAIT_MS);
         forwarder_disconnect(ks);
         keyspace_set_serving(ks, false);
@@ -185,6 +191,7 @@ struct keyspace *keyspace_new(const struct keyspace_config *config, struct sched
     sequencer_init(ks);
     follower_init(ks);
     roster_reset(ks);
+    sharing_reset(ks);
     timer_start(&ks->tick, TICK_MS);
     claim_start(ks);
     return ks;
@@ -199,7 +206,7 @@ void keyspace_stop(struct keyspace *ks, void (*stopped)(void *context), void *co
     if (ks->phase == PHASE_LEADING) {
         followers_dismiss(ks); /* so that one of them takes over at once */
         checkpoint_abandon_save(ks);
-        projector_hurry(ks);
+        projector_hurry(ks, true);
     } else {
         leave_phase(ks, PHASE_ENDED);
     }
@@ -211,6 +218,7 @@ void keyspace_free(struct keyspace *ks)
     assert(ks->phase == PHASE_ENDED);
     sequencer_void_batches(ks);
     task_cancel(&ks->dispatch);
+    sharing_reset(ks);
     buf_fini(&ks->partial);
     arena_fini(&ks->roster_memory);
     arena_fini(&ks->memory);
@@ -225,13 +233,6 @@ bool keyspace_serving(const struct keyspace *ks)
 void keyspace_observe(struct keyspace *ks, struct keyspace_observer *observer)
 {
     list_append(&ks->observers, &observer->link);
-}
-
-bool keyspace_shares(const struct keyspace *ks, struct key_range range)
-{
-    (void)ks;
-    (void)range;
-    return false;
 }
 
 uint64_t keyspace_id(const struct keyspace *ks)

@@ -31,6 +31,12 @@ struct keyspace_config {
     void *context;
 };
 
+enum proposal_kind {
+    PROPOSAL_COMMAND, /* the model's */
+    PROPOSAL_CONSULT, /* a barrier that covers native clients' writes */
+    PROPOSAL_SHARING, /* from keyspace_share */
+};
+
 /* In the caller's memory, which like the command's bytes must last until `done`. */
 struct proposal {
     struct slice command;
@@ -46,6 +52,8 @@ struct proposal {
 
     /* The keyspace's own. */
     struct list link;
+    enum proposal_kind kind;
+    uint64_t consults_before;
     int64_t id;
     bool from_follower;
     uint64_t proposed_ms;
@@ -112,6 +120,32 @@ void keyspace_barrier(struct keyspace *ks, struct barrier *barrier);
 
 /* Whether native clients may write any of these keys. */
 bool keyspace_shares(const struct keyspace *ks, struct key_range range);
+
+/* These numbers are stored. */
+enum sharing_state {
+    SHARING_PRIVATE,
+    SHARING_JOINING, /* its records are being brought level with memory */
+    SHARING_SHARED,
+    SHARING_LEAVING, /* native clients' last writes are being adopted */
+};
+
+struct shared_prefix {
+    struct slice prefix;
+    struct slice partition_key; /* empty: none */
+    enum sharing_state state;
+};
+
+enum {
+    KEYSPACE_PREFIXES_MAX = 1024,
+    KEYSPACE_PREFIX_BYTES_MAX = 4096,
+};
+
+/* Proposes that a prefix become SHARING_SHARED or SHARING_PRIVATE, which then happens in the
+ * background. The caller has set `proposal->done`, whose result is empty or says why not. */
+void keyspace_share(struct keyspace *ks, const struct shared_prefix *wanted, struct arena *memory,
+                    struct proposal *proposal);
+/* Borrowed until the loop next runs. */
+const struct shared_prefix *keyspace_prefixes(const struct keyspace *ks, size_t *count);
 
 /* This proxy, and the others as last heard of, by rising id. Borrowed until the loop next runs. */
 const struct keyspace_member *keyspace_members(const struct keyspace *ks, size_t *count);

@@ -18,6 +18,7 @@ void layout_init(struct layout *l, struct arena *memory, const char *name, struc
                          .prefix = arena_dup(memory, prefix),
                          .partition = arena_printf(memory, OWN "%s/journal", name),
                          .entry_prefix = arena_printf(memory, OWN "%s/journal/e", name),
+                         .marker = arena_printf(memory, OWN "%s/marker/last", name),
                          .escape_prefix = arena_printf(memory, OWN "~escaped/%s/", name),
                          .identity_prefix = arena_printf(memory, "oxbridge/%s/", name)};
 }

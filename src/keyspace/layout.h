@@ -4,6 +4,7 @@
  *   __oxbridge/NAME/journal/e-SEQUENCE        on the shard of __oxbridge/NAME/journal
  *   __oxbridge/NAME/manifest/SEQUENCE         on that shard too
  *   __oxbridge/NAME/chunk/SEQUENCE-EPOCH-N    on the shard of its own key
+ *   __oxbridge/NAME/marker/last               on each shard, once a prefix is shared
  *   __oxbridge/~escaped/NAME/HEX              the record of a key that Oxia cannot hold
  *   PREFIX + KEY                              every other record */
 #pragma once
@@ -12,15 +13,21 @@
 #include "store/store.h"
 
 #define LAYOUT_CLAIMS_KEY SLICE("__oxbridge/claims")
-/* In either sorting, these bound the journals, manifests and chunks, and no record. */
-#define LAYOUT_BULK_START SLICE("__oxbridge/!/x/x")
-#define LAYOUT_BULK_END SLICE("__oxbridge/{/x/x")
+
+/* Two scans cover a shard's records, in either sorting: below and above the journals and
+ * checkpoints. */
+static inline void layout_scan_records(struct store_scan *scan, bool upper)
+{
+    scan->start = upper ? SLICE("__oxbridge/{/x/x") : (struct slice){0};
+    scan->end = upper ? (struct slice){0} : SLICE("__oxbridge/!/x/x");
+}
 
 struct layout {
     const char *name;
     struct slice prefix;
     struct slice partition;    /* of the journal and the manifests */
     struct slice entry_prefix; /* the journal's sequence key */
+    struct slice marker;
     struct slice escape_prefix;
     struct slice identity_prefix; /* of everything that the keyspace writes */
 };

@@ -137,7 +137,7 @@ void projector_start(struct keyspace *ks)
     timer_init(&p->timer, ks->scheduler, work);
     table_of(p)->on_dirty = &p->on_dirty;
     audit_start(p);
-    if (!ks->store->exclusive)
+    if (!ks->store->exclusive || ks->sharing.prefix_count)
         feed_start(p);
 }
 
@@ -166,7 +166,7 @@ void projector_abandon(struct keyspace *ks)
     ks->projector = NULL;
 }
 
-void projector_hurry(struct keyspace *ks)
+void projector_hurry(struct keyspace *ks, bool hurried)
 {
-    ks->projector->hurried = true;
+    ks->projector->hurried = hurried;
 }

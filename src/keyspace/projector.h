@@ -32,8 +32,8 @@ struct projector {
 
 void projector_start(struct keyspace *ks);
 void projector_abandon(struct keyspace *ks);
-/* It takes no more rests. */
-void projector_hurry(struct keyspace *ks);
+/* While hurried it takes no rests. */
+void projector_hurry(struct keyspace *ks, bool hurried);
 
 /* Zero if there is no projector. */
 uint64_t projector_backlog(const struct keyspace *ks);
@@ -66,3 +66,7 @@ void audit_abandon(struct projector *p);
 
 void feed_start(struct projector *p);
 void feed_stop(struct projector *p);
+/* Whether every shard is being heard. */
+bool feed_live(const struct projector *p);
+/* The version id of the last marker heard on a shard. */
+int64_t feed_marker(const struct projector *p, uint32_t shard);

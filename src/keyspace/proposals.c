@@ -17,6 +17,7 @@ void proposals_fail(struct keyspace *ks, enum status status)
     list_init(&unsent);
     list_for_each (link, &ks->sequencer.batches)
         list_splice(&sent, &CONTAINER_OF(link, struct batch, link)->proposals);
+    list_splice(&sent, &ks->sequencer.held);
     for (int lane = 0; lane < LANES; lane++) {
         list_splice(&sent, &ks->follower.forwarded[lane]);
         list_splice(&unsent, &ks->queue[lane]);
@@ -35,7 +36,7 @@ static bool first_overdue(const struct list *proposals, uint64_t now_ms)
 void proposals_expire(struct keyspace *ks)
 {
     uint64_t now_ms = keyspace_now_ms(ks);
-    bool overdue = false;
+    bool overdue = first_overdue(&ks->sequencer.held, now_ms);
     list_for_each (link, &ks->sequencer.batches)
         overdue |= first_overdue(&CONTAINER_OF(link, struct batch, link)->proposals, now_ms);
     for (int lane = 0; lane < LANES; lane++)
@@ -55,8 +56,20 @@ void proposals_requeue(struct keyspace *ks, struct list *proposals)
     task_post(&ks->dispatch);
 }
 
+void proposals_retry(struct keyspace *ks, struct list *proposals)
+{
+    bool may_have_written = false;
+    list_for_each (link, proposals)
+        may_have_written |= !proposal_at(link)->urgent && proposal_at(link)->command.len;
+    if (may_have_written && ks->sharing.any_shared)
+        proposals_fail(ks, ST_UNAVAILABLE);
+    else
+        proposals_requeue(ks, proposals);
+}
+
 void keyspace_propose(struct keyspace *ks, struct proposal *proposal)
 {
+    proposal->consults_before = ks->consults_begun;
     proposal->proposed_ms = keyspace_now_ms(ks);
     list_append(&ks->queue[lane_of(proposal)], &proposal->link);
     task_post(&ks->dispatch);
@@ -83,6 +96,11 @@ static void send_barrier(struct keyspace *ks)
     if (!list_empty(&ks->barriers_sent) || list_empty(&ks->barriers_waiting))
         return;
     list_splice(&ks->barriers_sent, &ks->barriers_waiting);
+    bool consults = false;
+    list_for_each (link, &ks->barriers_sent)
+        consults |= CONTAINER_OF(link, struct barrier, link)->consult_records;
+    ks->barrier_proposal.kind = consults ? PROPOSAL_CONSULT : PROPOSAL_COMMAND;
+    ks->barrier_proposal.urgent = !consults;
     keyspace_propose(ks, &ks->barrier_proposal);
 }
 
@@ -111,7 +129,8 @@ void keyspace_barrier(struct keyspace *ks, struct barrier *barrier)
 {
     /* One that has yet to leave will do for this caller too. */
     const struct list *queue = &ks->queue[LANE_URGENT];
-    bool unsent = !list_empty(queue) && queue->prev == &ks->barrier_proposal.link;
+    bool unsent = !barrier->consult_records && !list_empty(queue) &&
+                  queue->prev == &ks->barrier_proposal.link;
     list_append(unsent ? &ks->barriers_sent : &ks->barriers_waiting, &barrier->link);
     send_barrier(ks);
 }

@@ -56,6 +56,8 @@ static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struc
         readable = apply_ticket(ks, body);
     else if (readable && kind == KEYSPACE_ITEM_ROSTER)
         readable = roster_apply(ks, body);
+    else if (readable && (kind == KEYSPACE_ITEM_PREFIXES || kind == KEYSPACE_ITEM_SESSION))
+        readable = sharing_apply(ks, kind, body);
     else if (readable)
         return error_set(err, ST_BAD_FORMAT,
                          "has an item of kind %u, from a format version later than this release's",
@@ -173,4 +175,5 @@ void replay_reset(struct keyspace *ks)
     ks->journal_bytes = 0;
     buf_fini(&ks->partial);
     roster_reset(ks);
+    sharing_reset(ks);
 }

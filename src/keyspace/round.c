@@ -10,11 +10,10 @@ enum {
 
 struct slot {
     struct record *record;
-    struct slice key; /* in the store */
+    struct placement place;
     struct slice value;
     bool exists;
     bool settled;
-    uint32_t shard;
 };
 
 /* The round's work on one shard. */
@@ -157,15 +156,17 @@ static void write_part(struct part *part)
             continue;
         if (slot->exists) {
             part->put_slots[write->put_count] = slot;
-            write->puts[write->put_count++] = (struct store_put){.key = slot->key,
-                                                                 .value = slot->value,
-                                                                 .conditional = true,
-                                                                 .expected_version = expected,
-                                                                 .identity = identity};
+            write->puts[write->put_count++] =
+                (struct store_put){.key = slot->place.key,
+                                   .partition_key = slot->place.partition_key,
+                                   .value = slot->value,
+                                   .conditional = true,
+                                   .expected_version = expected,
+                                   .identity = identity};
         } else {
             part->delete_slots[write->delete_count] = slot;
             write->deletes[write->delete_count++] = (struct store_delete){
-                .key = slot->key, .conditional = true, .expected_version = expected};
+                .key = slot->place.key, .conditional = true, .expected_version = expected};
         }
     }
     if (write->put_count || write->delete_count)
@@ -181,7 +182,8 @@ static void compare(struct projector *p, struct slot *slot, const struct store_g
     bool ours = found && projector_wrote(p, version);
     /* Another's record, at a key that we do not hold, is none of our business. */
     slot->record->version_id = (slot->exists ? found : ours) ? version->id : STORE_VERSION_ABSENT;
-    slot->settled = ours && slot->exists && slice_equal(get->record.value, slot->value);
+    slot->settled =
+        ours && slot->exists && !version->ephemeral && slice_equal(get->record.value, slot->value);
     /* What an earlier epoch wrote may just be an earlier value that the audit has yet to see. */
     bool stale = ours && (p->audit || slice_equal(version->identity, p->identity));
     if (!slot->settled && !stale && (slot->exists || ours))
@@ -213,7 +215,7 @@ static void start_part(struct part *part)
             part->read_slots = arena_alloc(memory, part->slot_count * sizeof(struct slot *));
         }
         part->read_slots[read->get_count] = part->slots[i];
-        read->gets[read->get_count++].key = part->slots[i]->key;
+        read->gets[read->get_count++].key = part->slots[i]->place.key;
     }
     if (read->get_count)
         store_read(part->round->projector->ks->store, read);
@@ -226,18 +228,22 @@ static void take_slots(struct round *round, struct projector *p)
     struct keyspace *ks = p->ks;
     size_t limit = MIN(p->sorted - p->taken, (size_t)ROUND_RECORDS_PER_SHARD * round->part_count);
     round->slots = arena_calloc(&round->memory, limit, sizeof *round->slots);
-    for (size_t bytes = 0; round->slot_count < limit && bytes < ROUND_BYTES;) {
+    for (size_t bytes = 0, end = p->taken + limit; p->taken < end && bytes < ROUND_BYTES;) {
+        struct record *r = p->sweep.items[p->taken++];
+        if (sharing_prefix_of(ks, record_key(r))) {
+            table_release(&ks->model->table, r, RECORD_HELD_DIRTY);
+            continue;
+        }
         struct slot *slot = &round->slots[round->slot_count++];
-        struct record *r = slot->record = p->sweep.items[p->taken++];
+        slot->record = r;
         r->holders |= RECORD_HELD_WRITING;
         table_release(&ks->model->table, r, RECORD_HELD_DIRTY);
-        slot->key = layout_record_key(&ks->layout, &round->memory, record_key(r));
-        slot->shard = store_route(ks->store, slot->key);
+        slot->place = placement_of(ks, &round->memory, record_key(r));
         slot->exists = ks->model->ops->value(ks->model, r, &slot->value);
         if (slot->exists)
             slot->value = arena_dup(&round->memory, slot->value);
-        round->parts[slot->shard].slot_count++;
-        bytes += slot->key.len + slot->value.len;
+        round->parts[slot->place.shard].slot_count++;
+        bytes += slot->place.key.len + slot->value.len;
     }
 }
 
@@ -259,7 +265,7 @@ void round_start(struct projector *p)
             .write = {.request.shard = i, .done = written}};
     }
     for (size_t i = 0; i < round->slot_count; i++) {
-        struct part *part = &round->parts[round->slots[i].shard];
+        struct part *part = &round->parts[round->slots[i].place.shard];
         part->slots[part->slot_count++] = &round->slots[i];
     }
     round->parts_running = round->part_count + 1;

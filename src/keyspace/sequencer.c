@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "keyspace/append.h"
+#include "keyspace/gate.h"
 #include "keyspace/projector.h"
 
 enum {
@@ -18,6 +19,8 @@ void sequencer_init(struct keyspace *ks)
     list_init(&s->appends);
     list_init(&s->followers);
     list_init(&s->callers);
+    list_init(&s->chores);
+    list_init(&s->held);
 }
 
 void sequencer_begin(struct keyspace *ks)
@@ -64,7 +67,7 @@ void sequencer_void_batches(struct keyspace *ks)
     struct list *batches = &ks->sequencer.batches;
     while (!list_empty(batches)) {
         struct batch *last = CONTAINER_OF(batches->prev, struct batch, link);
-        proposals_requeue(ks, &last->proposals);
+        proposals_retry(ks, &last->proposals);
         batch_free(last);
     }
 }
@@ -148,36 +151,70 @@ static bool evaluate(struct keyspace *ks, struct batch *b, struct slice command,
     return has_effects;
 }
 
-/* A follower learns its result from the journal, so the fate of the two is always the same. */
-static void evaluate_forwarded(struct keyspace *ks, struct batch *b, struct proposal *p,
-                               struct model_time now)
+void sequencer_evaluate(struct keyspace *ks, struct batch *b, struct slice command)
 {
-    struct keyspace_ticket ticket;
-    if (followers_ticket(p, &ticket)) {
-        size_t result_start = b->results.len;
-        evaluate(ks, b, p->command, now);
+    size_t results_len = b->results.len;
+    evaluate(ks, b, command, keyspace_time(ks));
+    b->results.len = results_len;
+}
+
+/* A follower learns its result from the journal, so the fate of the two is always the same. */
+static void conclude(struct batch *b, struct proposal *p, size_t result_start)
+{
+    if (p && !p->from_follower) {
+        p->result_start = result_start;
+        p->result_len = b->results.len - result_start;
+        p->items_before_done = b->item_count;
+        list_append(&b->proposals, &p->link);
+        return;
+    }
+    if (p) {
+        struct keyspace_ticket ticket;
+        followers_ticket(p, &ticket);
         size_t start = item_begin(&b->items, KEYSPACE_ITEM_TICKET);
         keyspace_ticket_encode(&b->items, &ticket);
         buf_append(&b->items, slice_skip(buf_slice(&b->results), result_start));
         item_end(&b->items, start);
         b->item_count++;
-        b->results.len = result_start;
+        p->done(p, ST_OK, (struct slice){0});
     }
-    p->done(p, ST_OK, (struct slice){0});
+    b->results.len = result_start;
 }
 
-static void evaluate_proposal(struct keyspace *ks, struct batch *b, struct proposal *p,
-                              struct model_time now)
+/* `p` is NULL for a command that time has made due. */
+static void decide(struct keyspace *ks, struct batch *b, struct proposal *p, struct slice command,
+                   struct model_time now)
 {
-    if (p->from_follower) {
-        evaluate_forwarded(ks, b, p, now);
+    struct keyspace_ticket ticket;
+    if (p && p->from_follower && !followers_ticket(p, &ticket)) {
+        p->done(p, ST_OK, (struct slice){0});
         return;
     }
-    p->result_start = b->results.len;
-    evaluate(ks, b, p->command, now);
-    p->result_len = b->results.len - p->result_start;
-    p->items_before_done = b->item_count;
-    list_append(&b->proposals, &p->link);
+    size_t items_start = b->items.len;
+    size_t result_start = b->results.len;
+    gate_watch(ks);
+    bool has_effects =
+        evaluate(ks, b, p && p->kind != PROPOSAL_COMMAND ? (struct slice){0} : command, now);
+    if (!gate_holds(ks, p, slice_skip(buf_slice(&b->items), items_start),
+                    slice_skip(buf_slice(&b->results), result_start))) {
+        conclude(b, p, result_start);
+        return;
+    }
+    b->items.len = items_start;
+    b->results.len = result_start;
+    b->item_count -= has_effects;
+}
+
+void sequencer_release(struct keyspace *ks, struct slice items, struct slice result)
+{
+    struct list *held = &ks->sequencer.held;
+    struct batch *b = batch_new(ks);
+    buf_append(&b->items, items);
+    buf_append(&b->results, result);
+    for (struct jute_reader in = jute_reader_of(items, NULL); jute_read_byte(&in); b->item_count++)
+        jute_read_buffer(&in);
+    conclude(b, list_empty(held) ? NULL : proposal_at(list_pop(held)), 0);
+    append_batch(ks, b);
 }
 
 static bool has_room(const struct batch *b)
@@ -188,12 +225,11 @@ static bool has_room(const struct batch *b)
 static void evaluate_deadlines(struct keyspace *ks, struct batch *b, struct model_time now)
 {
     struct buf command = {0};
-    size_t results_len = b->results.len;
-    while (ks->sequencer.deadlines_due && has_room(b)) {
+    while (ks->sequencer.deadlines_due && has_room(b) && gate_admits(ks, LANE_NORMAL)) {
         command.len = 0;
-        ks->sequencer.deadlines_due = ks->model->ops->due(ks->model, now, &command);
-        evaluate(ks, b, buf_slice(&command), now);
-        b->results.len = results_len;
+        ks->sequencer.deadlines_due =
+            gate_due(ks, &command) || ks->model->ops->due(ks->model, now, &command);
+        decide(ks, b, NULL, buf_slice(&command), now);
     }
     buf_fini(&command);
 }
@@ -209,17 +245,25 @@ static void add_roster(struct keyspace *ks, struct batch *b, uint64_t now_ms)
     b->item_count++;
 }
 
+static void evaluate_lane(struct keyspace *ks, struct batch *b, enum lane lane,
+                          struct model_time now)
+{
+    while (!list_empty(&ks->queue[lane]) && has_room(b) && gate_admits(ks, lane) &&
+           (lane == LANE_URGENT || projector_admits_write(ks))) {
+        struct proposal *p = proposal_at(list_pop(&ks->queue[lane]));
+        decide(ks, b, p, p->command, now);
+    }
+}
+
 static void fill(struct keyspace *ks, struct batch *b)
 {
     struct model_time now = keyspace_time(ks);
-    struct list *urgent = &ks->queue[LANE_URGENT];
-    struct list *normal = &ks->queue[LANE_NORMAL];
     add_roster(ks, b, now.monotonic_ms);
-    while (!list_empty(urgent) && has_room(b))
-        evaluate_proposal(ks, b, proposal_at(list_pop(urgent)), now);
+    while (has_room(b) && gate_adopt_next(ks, b))
+        continue;
+    evaluate_lane(ks, b, LANE_URGENT, now);
     evaluate_deadlines(ks, b, now); /* after the heartbeats that were waiting */
-    while (!list_empty(normal) && has_room(b) && projector_admits_write(ks))
-        evaluate_proposal(ks, b, proposal_at(list_pop(normal)), now);
+    evaluate_lane(ks, b, LANE_NORMAL, now);
 }
 
 void sequencer_dispatch(struct keyspace *ks)
@@ -229,6 +273,7 @@ void sequencer_dispatch(struct keyspace *ks)
         keyspace_end_epoch(ks, "the store's shards have changed");
         return;
     }
+    gate_advance(ks);
     while (s->append_count < APPENDS_IN_FLIGHT) {
         struct batch *b = batch_new(ks);
         fill(ks, b);
@@ -249,7 +294,8 @@ void sequencer_dispatch_read_only(struct keyspace *ks)
         while (!list_empty(&ks->queue[lane])) {
             struct proposal *p = proposal_at(list_pop(&ks->queue[lane]));
             struct batch trial = {0};
-            if (evaluate(ks, &trial, p->command, keyspace_time(ks))) {
+            if (p->kind == PROPOSAL_SHARING ||
+                evaluate(ks, &trial, p->command, keyspace_time(ks))) {
                 ks->model->ops->discard(ks->model);
                 p->done(p, ST_NO_SPACE, (struct slice){0});
             } else {

@@ -73,7 +73,7 @@ void grpc_stream_open(struct grpc_stream *s, struct http_client *client, const c
     };
     assert(count <= METADATA_MAX && !s->exchange);
     slice_copy(headers + 2, slice_of(metadata, count * sizeof *metadata));
-    s->exchange = http_client_request(client, path, headers, 2 + count);
+    s->exchange = http_client_request(client, "POST", path, headers, 2 + count);
     s->exchange->handler = &handler;
     s->exchange->owner = s;
 }

@@ -112,8 +112,9 @@ struct http_client {
     struct http_peer *peer;
 };
 
-/* POSTs. The headers are copied. The caller sets `handler`. */
-struct http_exchange *http_client_request(struct http_client *c, const char *path,
-                                          const struct http_header *headers, size_t count);
+/* The headers are copied. The caller sets `handler`. */
+struct http_exchange *http_client_request(struct http_client *c, const char *method,
+                                          const char *path, const struct http_header *headers,
+                                          size_t count);
 /* Ends the connection, and aborts its exchanges soon after. The client may then be freed. */
 void http_client_disconnect(struct http_client *c, const char *why);

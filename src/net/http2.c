@@ -347,8 +347,9 @@ static void connect_client(struct http_client *c)
     timer_start(&p->timer, HTTP_PING_INTERVAL_MS);
 }
 
-struct http_exchange *http_client_request(struct http_client *c, const char *path,
-                                          const struct http_header *headers, size_t count)
+struct http_exchange *http_client_request(struct http_client *c, const char *method,
+                                          const char *path, const struct http_header *headers,
+                                          size_t count)
 {
     if (c->peer && !nghttp2_session_check_request_allowed(state_of(c->peer)->session))
         http_client_disconnect(c, "the connection takes no more requests");
@@ -358,7 +359,7 @@ struct http_exchange *http_client_request(struct http_client *c, const char *pat
     e->announced = e->began = true;
     struct address_text authority = address_format(&c->address);
     const struct http_header fixed[] = {
-        {SLICE(":method"), SLICE("POST")},
+        {SLICE(":method"), slice_of_string(method)},
         {SLICE(":scheme"), c->tls ? SLICE("https") : SLICE("http")},
         {SLICE(":path"), slice_of_string(path)},
         {SLICE(":authority"), slice_of_string(authority.text)},

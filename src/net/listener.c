@@ -1,5 +1,6 @@
 #include <netdb.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -77,6 +78,35 @@ struct listener *listener_open(struct loop *loop, const struct address *address,
     listener_close(l);
     error_wrap(err, "cannot listen on %s", address_format(address).text);
     return NULL;
+}
+
+uint16_t listener_port(const struct listener *l)
+{
+    struct sockaddr_storage own = {0};
+    int len = sizeof own;
+    uv_tcp_getsockname(&l->socket, (struct sockaddr *)&own, &len);
+    return address_of_socket(&own).port;
+}
+
+int connection_duplicate_socket(const struct connection *c)
+{
+    int socket = -1;
+    uv_fileno((const uv_handle_t *)&c->socket, &socket);
+    return fcntl(socket, F_DUPFD_CLOEXEC, 0);
+}
+
+struct connection *connection_adopt(struct loop *loop, int socket)
+{
+    if (socket < 0)
+        return NULL;
+    struct connection *c = connection_new(loop);
+    if (uv_tcp_open(&c->socket, socket) != 0) {
+        close(socket);
+        connection_close(c);
+        return NULL;
+    }
+    connection_established(c);
+    return c;
 }
 
 static void on_closed(uv_handle_t *socket)

@@ -72,6 +72,11 @@ void connection_close(struct connection *c);
 /* Delivers `out` first, and reads on meanwhile so that the other side gets no reset. */
 void connection_finish(struct connection *c);
 
+/* These two move a socket to another loop. The first returns -1 on failure. The second takes the
+ * socket and may return NULL; the caller sets `ops` and `owner`. */
+int connection_duplicate_socket(const struct connection *c);
+struct connection *connection_adopt(struct loop *loop, int socket);
+
 struct listener;
 
 /* `accepted` sets the connection's `ops` and `owner`, or closes it. `tls` may be NULL. */
@@ -79,5 +84,6 @@ struct listener *listener_open(struct loop *loop, const struct address *address,
                                struct tls_context *tls,
                                void (*accepted)(void *context, struct connection *), void *context,
                                struct error *err);
+uint16_t listener_port(const struct listener *l);
 /* Takes NULL. */
 void listener_close(struct listener *l);

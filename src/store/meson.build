@@ -7,5 +7,12 @@ sources += files(
   'embedded/writes.c',
   'keys.c',
   'open.c',
+  'oxia/calls.c',
+  'oxia/client.c',
+  'oxia/server.c',
+  'oxia/server_streams.c',
+  'oxia/shard_map.c',
+  'oxia/wire.c',
+  'oxia/writes.c',
   'store.c',
 )

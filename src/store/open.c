@@ -2,35 +2,56 @@
 
 #include "base/memory.h"
 #include "store/embedded/embedded.h"
+#include "store/oxia/client.h"
 
 struct store_source {
-    struct embedded *embedded;
+    struct store_options options;
+    struct embedded *embedded; /* NULL for Oxia */
 };
+
+bool store_is_oxia(const struct store_options *options)
+{
+    return slice_starts_with(slice_of_string(options->address), SLICE(STORE_OXIA_SCHEME));
+}
+
+static enum status prepare(struct store_source *source, struct error *err)
+{
+    const struct store_options *o = &source->options;
+    if (store_is_oxia(o))
+        return oxia_check_options(o, err);
+    if (!o->address[0] || strstr(o->address, "://"))
+        return error_set(err, ST_INVALID,
+                         "store \"%s\" is neither a directory nor oxia://HOST:PORT/NAMESPACE",
+                         o->address);
+    source->embedded = embedded_open(o->address, (uint32_t)o->shards, o->sorting, err);
+    return source->embedded ? ST_OK : err->status;
+}
 
 struct store_source *store_source_open(const struct store_options *options, struct error *err)
 {
-    if (!options->address[0] || strstr(options->address, "://")) {
-        error_set(err, ST_INVALID, "store \"%s\" is not a directory", options->address);
-        return NULL;
-    }
-    struct embedded *embedded =
-        embedded_open(options->address, (uint32_t)options->shards, options->sorting, err);
-    if (!embedded)
-        return NULL;
     struct store_source *source = xcalloc(1, sizeof *source);
-    source->embedded = embedded;
-    return source;
+    source->options = *options;
+    if (prepare(source, err) == ST_OK)
+        return source;
+    free(source);
+    return NULL;
 }
 
 void store_source_close(struct store_source *source)
 {
-    embedded_close(source->embedded);
+    if (source->embedded)
+        embedded_close(source->embedded);
     free(source);
 }
 
 void store_connect(struct store_source *source, struct loop *loop, struct store **store,
                    void (*connected)(void *context, const struct error *failure), void *context)
 {
+    if (!source->embedded) {
+        *store = oxia_connect(&source->options, loop, connected, context);
+        return;
+    }
     *store = embedded_connect(source->embedded, loop);
+    (*store)->exclusive = !source->options.served_to_others;
     connected(context, NULL);
 }

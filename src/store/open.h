@@ -4,12 +4,23 @@
 #include "net/loop.h"
 #include "store/store.h"
 
+#define STORE_OXIA_SCHEME "oxia://"
+
 struct store_options {
-    const char *address; /* a directory */
+    const char *address; /* a directory, or oxia://HOST:PORT[,HOST:PORT]/NAMESPACE */
+
     /* For a directory that is new. 0 shards is the default. */
     uint64_t shards;
     enum store_sorting sorting;
+    bool served_to_others; /* so its handles are not exclusive */
+
+    /* For Oxia. A certificate or an authority implies TLS. */
+    bool tls;
+    const char *ca_file, *cert_file, *key_file;
+    const char *token_file;
 };
+
+bool store_is_oxia(const struct store_options *options);
 
 /* What the handles of one process share. */
 struct store_source;

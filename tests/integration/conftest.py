@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from harness import STORES, Oxbridge
+from harness import STORES, Oxbridge, oxia
 
 SOAK_TIMEOUT_S = 3600
 LOG_TAIL_LINES = 40
@@ -16,19 +16,23 @@ def pytest_addoption(parser):
         "--store",
         action="append",
         choices=sorted(STORES),
-        help="a store to run over; may be repeated (default: embedded)",
+        help="a store for the tests that can run on any; may be repeated",
     )
     parser.addoption("--seed", type=int, default=1, help="seed of the random tests (default: 1)")
     parser.addoption("--soak", action="store_true", help="run the long versions of the tests")
 
 
 def pytest_report_header(config):
-    return f"seed: {config.getoption('seed')}, soak: {config.getoption('soak')}"
+    real_oxia = oxia.PROGRAM or oxia.MISSING
+    return f"seed: {config.getoption('seed')}, soak: {config.getoption('soak')}, Oxia: {real_oxia}"
 
 
 def pytest_generate_tests(metafunc):
     if "store" in metafunc.fixturenames:
-        kinds = metafunc.config.getoption("store") or ["embedded"]
+        marker = metafunc.definition.get_closest_marker("stores")
+        kinds = list(marker.args) if marker else ["embedded"]
+        if "embedded" in kinds:
+            kinds = metafunc.config.getoption("store") or kinds
         metafunc.parametrize("store", kinds, indirect=True)
 
 

@@ -189,6 +189,19 @@ void sim_settle(struct sim_cluster *c)
     cr_assert_eq(keyspace_stats(sim_sequencer(c)->keyspace).record_backlog, 0);
 }
 
+uint64_t sim_seed_count(void)
+{
+    const char *seeds = getenv("OXBRIDGE_SIM_SEEDS");
+    return seeds ? strtoull(seeds, NULL, 10) : 12;
+}
+
+void sim_quieten(void)
+{
+    /* The stream only, so that a sanitizer's report still gets out. */
+    if (!getenv("OXBRIDGE_SIM_LOG"))
+        stderr = fopen("/dev/null", "w");
+}
+
 void sim_cluster_init(struct sim_cluster *c, uint64_t seed)
 {
     *c = (struct sim_cluster){.random = seed,

@@ -31,6 +31,11 @@ struct sim_cluster {
     uint64_t random;
 };
 
+/* $OXBRIDGE_SIM_SEEDS, or a few. */
+uint64_t sim_seed_count(void);
+/* Drops the log, unless $OXBRIDGE_SIM_LOG is set. */
+void sim_quieten(void);
+
 /* Starts no proxy. */
 void sim_cluster_init(struct sim_cluster *c, uint64_t seed);
 void sim_cluster_fini(struct sim_cluster *c);

@@ -1,4 +1,5 @@
 /* Commands: sessions, reaping and adoption here, and clients' writes in requests.c. */
+#include "base/text.h"
 #include "zk/model/internal.h"
 
 enum outcome {
@@ -149,6 +150,16 @@ static struct znode *imply_parents(struct zk_txn *txn, struct slice path)
     return parent;
 }
 
+/* So that a sequential create comes after a native client's sequence key, and not on top of it. */
+static void count_past(struct zk_attributes *parent, struct slice path)
+{
+    const size_t digits = 20;
+    uint64_t number;
+    if (path.len > digits && path.data[path.len - digits - 1] == '-' &&
+        text_to_u64(slice_skip(path, path.len - digits), &number) && number < INT32_MAX)
+        parent->cversion = MAX(parent->cversion, (int32_t)number);
+}
+
 static enum outcome adopt(struct zk_txn *txn, struct jute_reader *in)
 {
     struct zk_tree *t = txn->tree;
@@ -163,6 +174,8 @@ static enum outcome adopt(struct zk_txn *txn, struct jute_reader *in)
     /* A parent outlives its record, with no data. An owner can change only by a new node. */
     bool stays = n && (zk_view(n)->child_count ||
                        (a.exists && owner == zk_stat_of(zk_view(n)).ephemeral_owner));
+    if (stays && !a.exists && zk_view(n)->data_len <= 0)
+        return NO_TRANSACTION;
     if (stays) {
         zk_effect_set_data(txn, n, a.data);
         return TRANSACTION;
@@ -172,6 +185,7 @@ static enum outcome adopt(struct zk_txn *txn, struct jute_reader *in)
     struct znode *parent = a.exists ? imply_parents(txn, a.path) : NULL;
     if (parent) {
         zk_view(parent)->acl->references++;
+        count_past(zk_stage(t, parent), a.path);
         zk_effect_create(txn, parent, a.path, a.data, zk_view(parent)->acl, owner, false);
     }
     return n || parent ? TRANSACTION : NO_TRANSACTION;

@@ -212,6 +212,7 @@ class Comparison:
 
 @pytest.mark.parametrize("with_auth", [False, True], ids=["open", "auth"])
 @pytest.mark.parametrize("gateway", [False, True], ids=["grpc", "gateway"])
+@pytest.mark.stores("embedded", "oxia")
 def test_random_requests_agree(serve, tmp_path, seed, soak, gateway, with_auth):
     server = serve("etcd", bcrypt_cost=4, auth_token_ttl=100000, checkpoint_bytes=65536)
     flags = ["--bcrypt-cost=4", "--auth-token-ttl=100000", "--unsafe-no-fsync"]

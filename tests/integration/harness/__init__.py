@@ -1,5 +1,6 @@
 """What the integration tests share: processes, ports, waiting, stores and the server under test."""
 
+from . import oxia
 from .oxbridge import Oxbridge
 from .paths import CACHE, ROOT, binary, cached
 from .ports import HOST, free_port, port_open
@@ -20,6 +21,7 @@ __all__ = [
     "binary",
     "cached",
     "free_port",
+    "oxia",
     "port_open",
     "run",
     "wait_until",

@@ -16,21 +16,11 @@ from grpc_tools import protoc
 from .paths import ROOT, cached
 from .ports import HOST, free_port
 from .process import Process, run
+from .schemas import compile_schema
 from .waiting import DEADLINE_S
 
 
-def _compile_schema():
-    """Our own schema. Speaking it to real etcd is what checks it."""
-    with tempfile.TemporaryDirectory() as directory:
-        status = protoc.main(["", f"-I{ROOT}/protocols", f"--python_out={directory}", "etcd.proto"])
-        assert status == 0
-        spec = importlib.util.spec_from_file_location("etcd_pb2", f"{directory}/etcd_pb2.py")
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
-
-
-pb = _compile_schema()
+pb = compile_schema("etcd")
 PACKAGES = {"Lock": "v3lockpb", "Election": "v3electionpb", "Health": "grpc.health.v1"}
 METHODS = {
     f"{service.name}.{method.name}": method

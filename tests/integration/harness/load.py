@@ -18,6 +18,10 @@ PADDING = b" " * 300
 PIPELINE = 8
 
 
+def value_of(number):
+    return b"%d%s" % (number, PADDING)
+
+
 class Writer:
     def __init__(self, name):
         self.name, self.acknowledged = name, 0
@@ -44,8 +48,33 @@ class Writer:
         self._thread.join()
         assert self._failure is None
 
+    def keep_writing(self, port, count):
+        """Through failures, as an application would."""
+        goal = self.acknowledged + count
+
+        def reached():
+            if not self._thread.is_alive():
+                self.stop()
+                self.check(port)
+                self.start(port)
+            return self.acknowledged >= goal
+
+        wait_until(reached, f"{self.name} to write")
+        self.stop()
+
+    def expected_records(self):
+        """As of the last check, on a store that both protocols share."""
+        numbers = range(1, self.acknowledged + 1)
+        values = {"left": value_of(numbers[-1]), "right": value_of(numbers[-1]), "alive": b""}
+        return {f"{self.prefix}/{self.name}/{key}".encode(): value for key, value in values.items()} | self.created_records(numbers)
+
     def check(self, port):
-        left, right, created = self.read(port)
+        def read():
+            with contextlib.suppress(ConnectionError, grpc.RpcError):
+                return self.read(port)
+            return None
+
+        left, right, created = wait_until(read, f"{self.name} to read")
         assert left == right, "a transaction is half there"
         assert left >= self.acknowledged, "an acknowledged write is lost"
         assert created == list(range(1, left + 1))
@@ -62,6 +91,12 @@ class ZooKeeperWriter(Writer):
                 self.session.must(jute.create(f"/{name}{path}", b"0"))
             self.session.must(jute.create(f"/{name}/alive", flags=jute.EPHEMERAL))
 
+    prefix = "/zk"
+
+    def created_records(self, numbers):
+        top = f"/zk/{self.name}".encode()
+        return {top: b"0", top + b"/created": b"0"} | {b"%s/created/%d" % (top, n): b"" for n in numbers}
+
     def resume(self, port):
         old = self.session
         self.session = jute.Session(port, old.timeout_ms, old, old.zxid)
@@ -69,7 +104,7 @@ class ZooKeeperWriter(Writer):
         return self.session
 
     def transaction(self, number):
-        value = b"%d%s" % (number, PADDING)
+        value = value_of(number)
         sets = [
             jute.set_data(f"/{self.name}/{key}", value, number - 1) for key in ("left", "right")
         ]
@@ -104,6 +139,11 @@ class EtcdWriter(Writer):
         with Client(port) as etcd:
             etcd.put(self.key("alive"), lease=etcd.call("Lease.LeaseGrant", TTL=3600).ID)
 
+    prefix = "/etcd"
+
+    def created_records(self, numbers):
+        return {b"/etcd" + self.key(f"created/{n}"): value_of(n) for n in numbers}
+
     def key(self, suffix):
         return f"/{self.name}/{suffix}".encode()
 
@@ -112,7 +152,7 @@ class EtcdWriter(Writer):
             while not self._stopping:
                 number = self.acknowledged + 1
                 keys = [self.key(suffix) for suffix in ("left", "right", f"created/{number}")]
-                puts = [{"key": key, "value": b"%d%s" % (number, PADDING)} for key in keys]
+                puts = [{"key": key, "value": value_of(number)} for key in keys]
                 # The guard keeps a write of unknown outcome from landing after a later one.
                 guard = pb.Compare(key=keys[0], version=number - 1)
                 success = [{"request_put": put} for put in puts]

@@ -25,13 +25,16 @@ class Store(ABC):
     def address(self) -> str:
         """What follows `oxbridge serve --store`."""
 
-    @abstractmethod
     def records(self) -> dict[bytes, Record]:
-        """Every record by its key. No oxbridge may be running on the store."""
-
-    @abstractmethod
-    def disk_bytes(self) -> int:
-        """The size of the store's files now."""
+        """Every record by its key. A directory must not be in use."""
+        records = {}
+        for line in run(binary("tests/dump-store"), self.address).stdout.splitlines():
+            shard, *fields = line.split()
+            key, value = (b"" if field == "-" else bytes.fromhex(field) for field in fields)
+            if not key.endswith(b"/marker/last"):  # which is on every shard
+                assert key not in records, f"{key!r} is on two shards"
+                records[key] = Record(int(shard), value)
+        return records
 
     @abstractmethod
     def close(self) -> None:
@@ -45,15 +48,6 @@ class EmbeddedStore(Store):
     @property
     def address(self) -> str:
         return str(self.directory)
-
-    def records(self) -> dict[bytes, Record]:
-        records = {}
-        for line in run(binary("tests/dump-store"), self.directory).stdout.splitlines():
-            shard, *fields = line.split()
-            key, value = (b"" if field == "-" else bytes.fromhex(field) for field in fields)
-            assert key not in records, f"{key!r} is on two shards"
-            records[key] = Record(int(shard), value)
-        return records
 
     def disk_bytes(self) -> int:
         total = 0

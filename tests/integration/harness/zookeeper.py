@@ -24,6 +24,11 @@ def java(peer: str, *arguments: object, heap: str = "256m", quick: bool = True) 
     ]
 
 
+def sdk(*arguments: object) -> list[object]:
+    """Oxia's Java SDK, by tests/peers/oxia/Native.java."""
+    return java("oxia", PEERS / "oxia/Native.java", *arguments)
+
+
 class ZooKeeper(Process):
     """A standalone server. `settings` are lines of its zoo.cfg, `properties` those of its JVM."""
 

@@ -47,8 +47,7 @@ def test_kill_9_under_load_loses_nothing(serve, seed):
     for keyspace in checkpoints:
         assert b"__oxbridge/%s/journal/e-%020d" % (keyspace.encode(), 1) not in records, "no trim"
     for writer in writers:
-        prefix = "/zk" if isinstance(writer, ZooKeeperWriter) else "/etcd"
-        assert int(records[f"{prefix}/{writer.name}/left".encode()].value) == writer.acknowledged
+        assert writer.expected_records().items() <= {k: r.value for k, r in records.items()}.items()
 
 
 def test_a_full_disk_fails_writes_and_loses_nothing(serve_on, tmp_path):

@@ -5,6 +5,8 @@ import itertools
 import re
 import time
 
+import pytest
+
 from harness import jute
 from harness.jute import Session, Stat, blob, i32
 from harness.zookeeper import ZooKeeper
@@ -105,6 +107,7 @@ def steps(rng, side):
             yield Side.run, number, [rng.any()]
 
 
+@pytest.mark.stores("embedded", "oxia")
 def test_random_requests_agree(serve, tmp_path, seed, soak):
     super_digest = digest(USERS[-1])
     properties = {

@@ -2,4 +2,5 @@ unit_tests += {'keyspace': files(
   '../../support/sim_cluster.c',
   '../../support/sim_store.c',
   'test_proxies.c',
+  'test_sharing.c',
 )}

@@ -1,4 +1,4 @@
-/* Whole keyspaces under seeded faults. $OXBRIDGE_SIM_SEEDS says how many seeds. */
+/* Whole keyspaces under seeded faults.  */
 #include <criterion/criterion.h>
 
 #include "base/memory.h"
@@ -150,18 +150,11 @@ static void end(void)
     arena_fini(&memory);
 }
 
-static void quieten(void)
-{
-    if (!getenv("OXBRIDGE_SIM_LOG"))
-        cr_assert(freopen("/dev/null", "w", stderr));
-}
-
-TestSuite(proxies, .init = quieten);
+TestSuite(proxies, .init = sim_quieten);
 
 Test(proxies, no_fault_loses_repeats_or_reorders_a_write)
 {
-    const char *seeds = getenv("OXBRIDGE_SIM_SEEDS");
-    for (seed = 1; seed <= (seeds ? strtoull(seeds, NULL, 10) : 12); seed++) {
+    for (seed = 1; seed <= sim_seed_count(); seed++) {
         begin();
         for (size_t i = 0; i < SIM_PROXIES; i++)
             sim_start(&cluster.proxies[i]);

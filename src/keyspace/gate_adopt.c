@@ -1,0 +1,338 @@
+/* Consults the records, and adopts what native clients have done to them.
+ *
+ * A consultation writes a marker on each shard and waits to be told of it. By then every earlier
+ * write has been told of too, and the shard's reads are fresh. It then reads the keys that it has
+ * heard of, or in a rescan all of them. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "keyspace/gate.h"
+#include "keyspace/projector.h"
+
+enum {
+    GETS_AT_ONCE = 100,
+    HEARD_KEYS_MAX = 100000, /* past this a rescan is cheaper */
+    MARKER_WAIT_MS = 5000,
+};
+
+struct rumour {
+    int64_t version_id;
+    struct slice key;
+};
+
+static struct slice key_of(const void *rumour)
+{
+    return ((const struct rumour *)rumour)->key;
+}
+
+static void forget_rumours(struct gate *g)
+{
+    struct rumour *r;
+    map_for_each (r, &g->heard)
+        free(r);
+    map_fini(&g->heard);
+}
+
+void gate_adopt_init(struct gate *g)
+{
+    map_init(&g->heard, key_of, g->ks->model->table.seed);
+    g->markers = xcalloc(g->ks->store->shard_count, sizeof *g->markers);
+}
+
+void gate_adopt_fini(struct gate *g)
+{
+    forget_rumours(g);
+    free(g->markers);
+    spool_fini(&g->adoptions);
+    spool_fini(&g->unowned);
+    spool_fini(&g->expiries);
+    buf_fini(&g->scratch);
+}
+
+void gate_rescan(struct keyspace *ks)
+{
+    ks->gate->rescan_wanted = true;
+    task_post(&ks->dispatch);
+}
+
+void gate_heard(struct keyspace *ks, struct slice key, int64_t version_id)
+{
+    struct gate *g = ks->gate;
+    struct rumour *r = map_get(&g->heard, key);
+    if (!r && g->heard.count == HEARD_KEYS_MAX) {
+        gate_rescan(ks);
+        return;
+    }
+    if (!r) {
+        r = xcalloc(1, sizeof *r + key.len);
+        slice_copy(r + 1, key);
+        r->key = slice_of(r + 1, key.len);
+        map_add(&g->heard, r);
+    }
+    r->version_id = r->version_id == INT64_MAX ? INT64_MAX : version_id;
+    task_post(&ks->dispatch);
+}
+
+static bool is_news(const struct gate *g, const struct rumour *heard)
+{
+    const struct record *r = table_find(&g->ks->model->table, heard->key);
+    int64_t known = r ? r->version_id : STORE_VERSION_ABSENT;
+    return heard->version_id == STORE_VERSION_ABSENT ? known != STORE_VERSION_ABSENT
+                                                     : heard->version_id > known;
+}
+
+bool gate_has_news(struct gate *g)
+{
+    const struct rumour *r;
+    map_for_each (r, &g->heard)
+        if (is_news(g, r))
+            return true;
+    forget_rumours(g);
+    return false;
+}
+
+/* ---- Comparing ---- */
+
+static void adopt(struct gate *g, const struct model_change *change, int64_t version_id)
+{
+    struct model *model = g->ks->model;
+    struct buf command = {0};
+    if (model->ops->adopt(model, change, &command)) {
+        struct buf *out = spool_begin(&g->adoptions);
+        jute_write_buffer(out, change->key);
+        jute_write_long(out, version_id);
+        buf_append(out, buf_slice(&command));
+        spool_end(&g->adoptions);
+    }
+    buf_fini(&command);
+}
+
+bool gate_adopt_next(struct keyspace *ks, struct batch *b)
+{
+    struct gate *g = ks->gate;
+    if (g->job != GATE_IDLE || spool_empty(&g->adoptions))
+        return false;
+    struct jute_reader in = jute_reader_of(spool_take(&g->adoptions), NULL);
+    struct slice key = jute_read_buffer(&in);
+    int64_t version_id = jute_read_long(&in);
+    sequencer_evaluate(ks, b, in.rest);
+    struct record *r = table_find(&ks->model->table, key);
+    if (r)
+        r->version_id = version_id;
+    task_post(&ks->dispatch);
+    return true;
+}
+
+/* An earlier sequencer numbered it, and never journalled it. Later numbers may have been given out
+ * since, so it must not appear among them: a lock would have two holders. */
+static bool is_void_number(const struct gate *g, const struct store_version *version)
+{
+    struct keyspace *ks = g->ks;
+    if (!projector_wrote(ks->projector, version))
+        return false;
+    struct slice rest = slice_skip(version->identity, ks->layout.identity_prefix.len);
+    uint64_t epoch;
+    return text_to_u64(text_split(&rest, '/'), &epoch) && epoch < (uint64_t)ks->position.epoch &&
+           slice_equal(rest, slice_skip(SLICE(GATE_SEQUENTIAL_MARK), 1));
+}
+
+/* `found` is NULL if there is no record. */
+static void compare(struct gate *g, struct slice key, uint32_t shard,
+                    const struct store_record *found)
+{
+    struct keyspace *ks = g->ks;
+    struct model *model = ks->model;
+    struct record *r = table_find(&model->table, key);
+    struct slice value;
+    bool held = r && model->ops->value(model, r, &value);
+    if (r)
+        r->audit = ks->rescan_number;
+    if (!found) {
+        if (r)
+            r->version_id = STORE_VERSION_ABSENT;
+        if (held)
+            adopt(g, &(struct model_change){.key = key}, STORE_VERSION_ABSENT);
+        return;
+    }
+    if (!held && is_void_number(g, &found->version)) {
+        chore_discard_record(ks, shard, found);
+        return;
+    }
+    uint64_t timeout_ms;
+    int64_t owner = sharing_owner_of(ks, shard, &found->version);
+    int64_t held_owner = held ? model->ops->owner(model, r, &timeout_ms) : 0;
+    bool ours = projector_wrote(ks->projector, &found->version);
+    bool unowned = ours && held_owner && !found->version.ephemeral;
+    /* Version ids are not journalled, so a rescan can go only by what the record holds. */
+    if (!held || !slice_equal(value, found->value) || (owner != held_owner && !unowned) ||
+        !(ours || g->rescanning || r->version_id == found->version.id)) {
+        adopt(g,
+              &(struct model_change){
+                  .key = key, .exists = true, .value = found->value, .owner = owner},
+              found->version.id);
+        return;
+    }
+    r->version_id = found->version.id;
+    if (unowned) {
+        buf_append(spool_begin(&g->unowned), key);
+        spool_end(&g->unowned);
+    }
+}
+
+/* ---- Reading ---- */
+
+static void keys_read(struct chore *c)
+{
+    struct gate *g = gate_chore_ended(c, ST_OK);
+    const struct slice *keys = c->context;
+    for (size_t i = 0; g && i < c->read.get_count; i++)
+        compare(g, keys[i], c->request.shard,
+                c->read.gets[i].status == ST_OK ? &c->read.gets[i].record : NULL);
+}
+
+static void read_heard_keys(struct gate *g)
+{
+    struct keyspace *ks = g->ks;
+    struct chore **open = xcalloc(ks->store->shard_count, sizeof(struct chore *));
+    struct arena memory = {0};
+    const struct rumour *heard;
+    map_for_each (heard, &g->heard) {
+        if (!is_news(g, heard) || !sharing_prefix_of(ks, heard->key))
+            continue;
+        arena_reset(&memory);
+        struct placement place = placement_of(ks, &memory, heard->key);
+        struct chore *c = open[place.shard];
+        if (!c) {
+            c = open[place.shard] = gate_chore(g, place.shard, keys_read);
+            c->read.gets = arena_calloc(&c->memory, GETS_AT_ONCE, sizeof *c->read.gets);
+            c->context = arena_calloc(&c->memory, GETS_AT_ONCE, sizeof(struct slice));
+        }
+        ((struct slice *)c->context)[c->read.get_count] = arena_dup(&c->memory, heard->key);
+        c->read.gets[c->read.get_count++].key = arena_dup(&c->memory, place.key);
+        if (c->read.get_count == GETS_AT_ONCE) {
+            chore_read(c);
+            open[place.shard] = NULL;
+        }
+    }
+    for (uint32_t shard = 0; shard < ks->store->shard_count; shard++)
+        if (open[shard])
+            chore_read(open[shard]);
+    arena_fini(&memory);
+    free(open);
+}
+
+static bool scanned(struct store_scan *scan, const struct store_record *records, size_t count)
+{
+    struct keyspace *ks = CONTAINER_OF(scan, struct chore, scan)->ks;
+    struct slice key;
+    for (size_t i = 0; ks && i < count; i++)
+        if (placement_key(ks, scan->request.shard, records[i].key, &ks->gate->scratch, &key) ==
+                RECORD_IN_PLACE &&
+            sharing_prefix_of(ks, key))
+            compare(ks->gate, key, scan->request.shard, &records[i]);
+    return ks != NULL;
+}
+
+static void scan_ended(struct chore *c)
+{
+    gate_chore_ended(c, ST_OK);
+}
+
+static void scan_everything(struct gate *g)
+{
+    /* From the other end of the range than the audits', whose marks the same nodes once bore. */
+    g->ks->rescan_number =
+        g->ks->rescan_number > UINT16_MAX / 2 + 1 ? g->ks->rescan_number - 1 : UINT16_MAX;
+    for (uint32_t i = 0; i < 2 * g->ks->store->shard_count; i++) {
+        struct chore *c = gate_chore(g, i / 2, scan_ended);
+        layout_scan_records(&c->scan, i % 2);
+        c->scan.records = scanned;
+        chore_scan(c);
+    }
+}
+
+static int compare_keys_descending(const void *a, const void *b)
+{
+    return slice_compare(record_key(*(struct record *const *)b),
+                         record_key(*(struct record *const *)a));
+}
+
+/* Children before their parents. */
+static void adopt_missing_records(struct gate *g)
+{
+    struct keyspace *ks = g->ks;
+    struct record_list missing = {0};
+    for (size_t i = 0; i < TABLE_SEGMENTS; i++) {
+        struct record *r;
+        map_for_each (r, &ks->model->table.segments[i]) {
+            if (r->audit == ks->rescan_number || !sharing_prefix_of(ks, record_key(r)))
+                continue;
+            missing.items = array_reserve(missing.items, &missing.capacity, missing.count + 1,
+                                          sizeof(struct record *));
+            missing.items[missing.count++] = r;
+        }
+    }
+    if (missing.count)
+        qsort(missing.items, missing.count, sizeof(struct record *), compare_keys_descending);
+    for (size_t i = 0; i < missing.count; i++)
+        compare(g, record_key(missing.items[i]), 0, NULL);
+    free(missing.items);
+}
+
+/* ---- Marking ---- */
+
+static void marked(struct chore *c)
+{
+    struct gate *g = gate_chore_ended(c, ST_OK);
+    if (g)
+        g->markers[c->request.shard] = c->put.version.id;
+}
+
+void gate_consult(struct gate *g)
+{
+    struct keyspace *ks = g->ks;
+    g->job = GATE_MARKING;
+    g->rescanning = g->rescan_wanted;
+    g->consult_wanted = g->rescan_wanted = false;
+    g->marked_ms = keyspace_now_ms(ks);
+    ks->consults_begun++;
+    for (uint32_t shard = 0; shard < ks->store->shard_count; shard++) {
+        struct chore *c = gate_chore(g, shard, marked);
+        c->put =
+            (struct store_put){.key = ks->layout.marker, .identity = ks->layout.identity_prefix};
+        chore_write(c);
+    }
+}
+
+static bool markers_heard(const struct gate *g)
+{
+    for (uint32_t shard = 0; shard < g->ks->store->shard_count; shard++)
+        if (feed_marker(g->ks->projector, shard) < g->markers[shard])
+            return false;
+    return true;
+}
+
+void gate_continue_consulting(struct gate *g)
+{
+    struct keyspace *ks = g->ks;
+    /* A stream that has broken meanwhile may have lost news from before the marker. */
+    bool broken = g->rescan_wanted || !feed_live(ks->projector) ||
+                  keyspace_now_ms(ks) > g->marked_ms + MARKER_WAIT_MS;
+    if (g->job == GATE_READING) {
+        if (g->rescanning)
+            adopt_missing_records(g);
+        ks->consults_done = ks->consults_begun;
+        g->job = GATE_IDLE;
+        g->clients_turn = true;
+    } else if (broken) {
+        g->job = GATE_IDLE;
+        g->rescan_wanted = true;
+    } else if (markers_heard(g)) {
+        g->job = GATE_READING;
+        if (g->rescanning)
+            scan_everything(g);
+        else
+            read_heard_keys(g);
+        forget_rumours(g);
+    }
+}

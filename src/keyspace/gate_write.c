@@ -1,0 +1,187 @@
+/* The gate's writes: one CAS for a change, under a store session if the key has an owner. */
+
+#include "keyspace/gate.h"
+#include "keyspace/projector.h"
+
+enum {
+    KEEP_ALIVE_MS = 5000,
+    /* The sequencer ends owners itself, so the store's own timeout need only outlast a fail-over.
+     */
+    SESSION_GRACE_MS = 30000,
+    /* A shard leader that has just been deposed reports a live session as missing. */
+    MISSES_BEFORE_ENDING = 2,
+};
+
+static void end_owner_soon(struct gate *g, int64_t owner)
+{
+    g->ks->model->ops->end_owner(g->ks->model, owner, spool_begin(&g->expiries));
+    spool_end(&g->expiries);
+    g->ks->sequencer.deadlines_due = true;
+}
+
+bool gate_due(struct keyspace *ks, struct buf *command)
+{
+    if (spool_empty(&ks->gate->expiries))
+        return false;
+    buf_append(command, spool_take(&ks->gate->expiries));
+    return true;
+}
+
+/* A session that was made for it is closed again. */
+static void abandon_write(struct gate *g, struct chore *c)
+{
+    if (c->put.ephemeral && !sharing_session_of(g->ks, g->touched.change.owner, c->request.shard)) {
+        struct chore *closing = chore_new(g->ks, c->request.shard, NULL);
+        closing->session.action = STORE_SESSION_CLOSE;
+        closing->session.id = c->put.session;
+        chore_session(closing);
+    }
+    gate_drop(g);
+}
+
+static void written(struct chore *c)
+{
+    struct gate *g = gate_chore_ended(c, ST_OK);
+    if (!g)
+        return;
+    const struct model_change *change = &g->touched.change;
+    enum status status = change->exists ? c->put.status : c->delete.status;
+    if (status == ST_OK || status == ST_NOT_FOUND) {
+        table_find(&g->ks->model->table, change->key)->version_id =
+            change->exists ? c->put.version.id : STORE_VERSION_ABSENT;
+        gate_release(g);
+        return;
+    }
+    if (status == ST_NO_SESSION)
+        end_owner_soon(g, change->owner);
+    gate_heard(g->ks, change->key, INT64_MAX);
+    g->consult_wanted = true;
+    abandon_write(g, c);
+}
+
+static void write_record(struct gate *g, const int64_t *session)
+{
+    struct keyspace *ks = g->ks;
+    const struct model_change *change = &g->touched.change;
+    int64_t expected = table_find(&ks->model->table, change->key)->version_id;
+    struct chore *c = gate_chore(g, 0, written);
+    struct placement place = placement_of(ks, &c->memory, change->key);
+    c->request.shard = place.shard;
+    c->delete = (struct store_delete){place.key, true, expected, ST_OK};
+    if (change->exists)
+        c->put = (struct store_put){
+            .key = place.key,
+            .value = arena_dup(&c->memory, change->value),
+            .conditional = true,
+            .expected_version = expected,
+            .ephemeral = session != NULL,
+            .session = session ? *session : 0,
+            .identity = arena_printf(&c->memory, "%.*s%s", SLICE_ARG(ks->projector->identity),
+                                     change->sequential ? GATE_SEQUENTIAL_MARK : ""),
+            .partition_key = place.partition_key};
+    chore_write(c);
+}
+
+static void session_created(struct chore *c)
+{
+    struct gate *g = gate_chore_ended(c, ST_OK);
+    if (!g)
+        return;
+    sharing_write_session(&g->items, (struct keyspace_session){g->touched.change.owner,
+                                                               c->request.shard, c->session.id});
+    write_record(g, &c->session.id);
+}
+
+void gate_write_change(struct gate *g)
+{
+    const struct model_change *change = &g->touched.change;
+    g->job = GATE_WRITING;
+    if (!change->exists || !change->owner) {
+        write_record(g, NULL);
+        return;
+    }
+    uint32_t shard = placement_of(g->ks, &g->touched.memory, change->key).shard;
+    const struct store_lease *lease = sharing_session_of(g->ks, change->owner, shard);
+    if (lease) {
+        write_record(g, &lease->session.id);
+        return;
+    }
+    struct chore *c = gate_chore(g, shard, session_created);
+    c->session.action = STORE_SESSION_CREATE;
+    c->session.timeout_ms =
+        (uint32_t)MIN(change->owner_timeout_ms + SESSION_GRACE_MS, STORE_SESSION_TIMEOUT_MS_MAX);
+    c->session.identity = arena_dup(&c->memory, g->ks->projector->identity);
+    chore_session(c);
+}
+
+/* Nothing is staged, and no proposal is held, so nothing is lost if the write conflicts. */
+void gate_own_next_record(struct gate *g)
+{
+    struct model *model = g->ks->model;
+    struct footprint *f = &g->touched;
+
+    arena_reset(&f->memory);
+    f->change = (struct model_change){.key = arena_dup(&f->memory, spool_take(&g->unowned)),
+                                      .exists = true};
+    const struct record *r = table_find(&model->table, f->change.key);
+    g->job = GATE_IDLE;
+    if (!r || !sharing_prefix_of(g->ks, f->change.key) ||
+        !model->ops->value(model, r, &f->change.value))
+        return;
+    f->change.value = arena_dup(&f->memory, f->change.value);
+    f->change.owner = model->ops->owner(model, r, &f->change.owner_timeout_ms);
+    if (f->change.owner)
+        gate_write_change(g);
+}
+
+static void session_closed(struct chore *c)
+{
+    struct gate *g = gate_chore_ended(c, ST_NO_SESSION);
+    if (g && !g->chores)
+        gate_release(g);
+}
+
+/* Its records go first, so that nobody takes over a lock whose record is still there. */
+void gate_end_owner(struct gate *g)
+{
+    int64_t owner = g->touched.ended_owner;
+    g->job = GATE_WRITING;
+    for (uint32_t shard = 0; shard < g->ks->store->shard_count; shard++) {
+        const struct store_lease *lease = sharing_session_of(g->ks, owner, shard);
+        if (!lease)
+            continue;
+        struct chore *c = gate_chore(g, shard, session_closed);
+        c->session.action = STORE_SESSION_CLOSE;
+        c->session.id = lease->session.id;
+        chore_session(c);
+        sharing_write_session(&g->items, (struct keyspace_session){owner, shard, -1});
+    }
+    if (!g->chores)
+        gate_release(g);
+}
+
+static void kept_alive(struct chore *c)
+{
+    struct keyspace *ks = c->ks;
+    int64_t owner = sharing_owner_of(
+        ks, c->request.shard, &(struct store_version){.ephemeral = true, .session = c->session.id});
+    struct store_lease *lease = sharing_session_of(ks, owner, c->request.shard);
+    if (!lease)
+        return;
+    lease->misses = c->request.error.status == ST_NO_SESSION ? lease->misses + 1 : 0;
+    if (lease->misses >= MISSES_BEFORE_ENDING)
+        end_owner_soon(ks->gate, owner);
+}
+
+void gate_keep_sessions_alive(struct timer *timer)
+{
+    struct keyspace *ks = CONTAINER_OF(timer, struct gate, keep_alive)->ks;
+    const struct store_lease *lease;
+    map_for_each (lease, &ks->sharing.sessions_by_id) {
+        struct chore *c = chore_new(ks, (uint32_t)lease->session.shard, kept_alive);
+        c->session.action = STORE_SESSION_KEEP_ALIVE;
+        c->session.id = lease->session.id;
+        chore_session(c);
+    }
+    timer_start(timer, KEEP_ALIVE_MS);
+}

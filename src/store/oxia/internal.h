@@ -1,0 +1,78 @@
+/* Shared by the files of the Oxia client. */
+#pragma once
+
+#include "net/grpc_client.h"
+#include "store/oxia/client.h"
+#include "store/oxia/wire.h"
+
+struct oxia_shard {
+    struct oxia_client *client;
+    int64_t id;
+    uint32_t most_hash;
+    struct http_client *leader; /* NULL during an election */
+
+    struct grpc_stream writes;
+    struct list unsent, sent; /* requests */
+    struct timer patience;
+    struct list calls;
+};
+
+struct oxia_client {
+    struct store store;
+    const struct store_options *options;
+    struct loop *loop;
+    struct arena memory;
+    struct slice namespace;
+    struct tls_context *tls;
+    struct buf authorization;
+    uint64_t token_read_ms;
+
+    struct http_client *servers[OXIA_SERVERS_MAX]; /* the seeds, and then the leaders met */
+    size_t server_count;
+    size_t next_server;
+    struct grpc_stream map_stream;
+    struct timer map_timer;
+    uint64_t backoff_ms;
+    uint64_t connect_deadline_ms;
+    struct oxia_shard *shards; /* by hash */
+
+    struct list failed; /* requests that have yet to be told, like these calls */
+    struct list ended_calls;
+    struct task completion;
+
+    void (*connected)(void *context, const struct error *failure); /* NULL once it has run */
+    void (*closed)(void *context);                                 /* set once closing */
+    void *context;
+};
+
+/* client.c */
+
+void oxia_open(struct oxia_client *c, struct grpc_stream *stream, struct http_client *server,
+               const char *method, const struct oxia_shard *for_writes);
+/* What a status means, and what to do about it. */
+void oxia_explain(const struct oxia_client *c, enum grpc_code code, const char *why,
+                  struct error *err);
+/* Completes it from a task. */
+void oxia_fail(struct oxia_client *c, struct store_request *request, const struct error *why);
+
+/* shard_map.c */
+
+void oxia_follow_map(struct oxia_client *c);
+/* NULL if the address is malformed, or there are too many. */
+struct http_client *oxia_server_at(struct oxia_client *c, struct slice address, struct error *err);
+void oxia_drop_shards(struct oxia_client *c, const struct error *why);
+
+/* writes.c */
+
+void oxia_writes_init(struct oxia_shard *s);
+void oxia_write(struct oxia_shard *s, struct store_write *write);
+void oxia_fail_writes(struct oxia_shard *s, const struct error *why);
+
+/* calls.c: everything else has a stream of its own. `s` is NULL if there is no leader to call. */
+
+void oxia_call(struct oxia_shard *s, struct store_request *request);
+void oxia_subscribe(struct oxia_client *c, struct oxia_shard *s,
+                    struct store_subscription *subscription);
+void oxia_unsubscribe(struct store *store, struct store_subscription *subscription);
+void oxia_fail_calls(struct oxia_shard *s, const struct error *why);
+void oxia_report_ended_call(struct oxia_client *c);

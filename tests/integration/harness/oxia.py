@@ -1,0 +1,176 @@
+"""Oxia's servers as stores, and a small native client."""
+
+import contextlib
+import ctypes
+import json
+import os
+import shutil
+import warnings
+from pathlib import Path
+
+import grpc
+import pytest
+
+from .paths import binary
+from .ports import HOST, free_port
+from .process import Process
+from .schemas import compile_schema
+from .stores import STORES, Store
+from .waiting import DEADLINE_S, wait_until
+
+pb = compile_schema("oxia")
+PROGRAM = os.environ.get("OXIA_BIN") or shutil.which("oxia")
+MISSING = "REAL OXIA IS MISSING: set OXIA_BIN, or put oxia on PATH"
+
+_xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+_xxh3.restype, _xxh3.argtypes = ctypes.c_uint64, (ctypes.c_char_p, ctypes.c_size_t)
+
+
+def real_program() -> str:
+    return PROGRAM or pytest.skip(MISSING)
+
+
+def free_address() -> str:
+    return f"{HOST}:{free_port()}"
+
+
+class Native:
+    """It follows the shard map as it stood when it was made."""
+
+    def __init__(self, address: str):
+        self.channels = {}
+        maps = self._call(address, "GetShardAssignments", pb.MapRequest(name=b"default"), pb.Map)
+        self.shards = next(maps).namespaces[0].shards.shards
+        maps.cancel()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for channel in self.channels.values():
+            channel.close()
+
+    def _call(self, address, method, request, reply):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        if address not in self.channels:
+            self.channels[address] = grpc.insecure_channel(address, options)
+        path = f"/io.oxia.proto.v1.OxiaClient/{method}"
+        call = self.channels[address].unary_stream(path, type(request).SerializeToString, reply.FromString)
+        return call(request, timeout=DEADLINE_S)
+
+    def shard_of(self, key: bytes):
+        hashed = _xxh3(key, len(key)) & 0xFFFFFFFF
+        return next(s for s in self.shards if s.hashes.least <= hashed <= s.hashes.most)
+
+    def write(self, shard, **operations):
+        request = pb.Write(shard=shard.id, **operations)
+        (reply,) = self._call(shard.leader.decode(), "Write", request, pb.WriteReply)
+        return reply
+
+    def put(self, key: bytes, value: bytes = b"", **fields):
+        put = pb.Put(key=key, value=value, **fields)
+        return self.write(self.shard_of(put.partition_key or key), puts=[put]).puts[0]
+
+    def delete(self, key: bytes) -> None:
+        self.write(self.shard_of(key), deletes=[{"key": key}])
+
+    def close_session(self, key: bytes) -> None:
+        """The one that holds this record."""
+        shard = self.shard_of(key)
+        request = pb.Session(shard=shard.id, id=self.get(key).version.session)
+        list(self._call(shard.leader.decode(), "CloseSession", request, pb.SessionId))
+
+    def get(self, key: bytes, partition_key: bytes = b""):
+        """None if there is no record."""
+        shard = self.shard_of(partition_key or key)
+        request = pb.Read(shard=shard.id, gets=[{"key": key, "with_value": True}])
+        (reply,) = self._call(shard.leader.decode(), "Read", request, pb.Records)
+        return reply.records[0] if reply.records[0].status == pb.OK else None
+
+
+class OxiaStore(Store):
+    """`servers` are the processes by their public addresses."""
+
+    def __init__(self, directory: Path):
+        self.directory, self.servers, self.others = directory, {}, []
+        directory.mkdir()
+
+    @property
+    def address(self) -> str:
+        return f"oxia://{','.join(self.servers)}/default"
+
+    def native(self) -> Native:
+        return Native(next(address for address, server in self.servers.items() if server.running))
+
+    def spawn(self, name: str, *argv: object) -> Process:
+        return Process(argv, self.directory.parent / f"{self.directory.name}-{name}.log")
+
+    def spawn_real(self, name: str, command: str, *flags: object) -> Process:
+        if command != "coordinator":
+            flags += ("--data-dir", self.directory / name / "db", "--wal-dir", self.directory / name / "wal")
+        return self.spawn(name, real_program(), command, "-l", "warn", "-m", free_address(), *flags)
+
+    def start_coordinator(self, servers: list[dict]) -> None:
+        namespace = {"name": "default", "initialShardCount": self.shards, "replicationFactor": len(servers)}
+        config = self.directory / "cluster.yaml"
+        config.write_text(json.dumps({"namespaces": [namespace], "servers": servers}))
+        flags = ("-p", free_address(), "-i", free_address(), "--cconfig", config)
+        self.others.append(self.spawn_real("coordinator", "coordinator", *flags, "--metadata", "memory"))
+
+    def wait_until_writable(self) -> None:
+        def writable():
+            with contextlib.suppress(grpc.RpcError, IndexError), self.native() as native:
+                return len(native.shards) == self.shards and all(s.leader and native.write(s) is not None for s in native.shards)
+            return False
+
+        wait_until(writable, "Oxia to take writes")
+
+    def close(self) -> None:
+        for process in [*self.others, *self.servers.values()]:
+            process.kill()
+
+
+class StandaloneOxia(OxiaStore):
+    def __init__(self, directory: Path, *flags: object):
+        super().__init__(directory)
+        address = free_address()
+        self.servers[address] = self.spawn_real("oxia", "standalone", "-p", address, "-s", self.shards, *flags)
+        self.wait_until_writable()
+
+
+class ListeningOxbridge(OxiaStore):
+    """`oxbridge serve --oxia-listen` with no keyspace of its own."""
+
+    def __init__(self, directory: Path):
+        super().__init__(directory)
+        address, config = free_address(), directory / "config.json"
+        settings = {"store": str(directory / "data"), "oxia-listen": address, "admin-listen": free_address()}
+        config.write_text(json.dumps({**settings, "keyspaces": []}))
+        self.servers[address] = self.spawn("oxia", binary("oxbridge"), "serve", "--config", config)
+        self.wait_until_writable()
+
+    def close(self) -> None:
+        assert [server.stop() for server in self.servers.values()] == [0]
+
+
+class OxiaCluster(OxiaStore):
+    """A coordinator and three servers, with every shard on all of them."""
+
+    def __init__(self, directory: Path):
+        super().__init__(directory)
+        servers = [{"public": free_address(), "internal": free_address()} for _ in range(3)]
+        for number, server in enumerate(servers):
+            flags = ("-p", server["public"], "-i", server["internal"])
+            self.servers[server["public"]] = self.spawn_real(f"oxia{number}", "server", *flags)
+        self.start_coordinator(servers)
+        self.wait_until_writable()
+
+
+def oxia_or_stand_in(directory: Path) -> OxiaStore:
+    if PROGRAM:
+        return StandaloneOxia(directory)
+    warnings.warn(f"{MISSING}. Running against --oxia-listen instead.", stacklevel=1)
+    return ListeningOxbridge(directory)
+
+
+STORES.update({"oxia": oxia_or_stand_in, "oxia-listen": ListeningOxbridge, "oxia-cluster": OxiaCluster})
