@@ -1,16 +1,16 @@
 # shellcheck shell=bash
-# Real etcd and its clients, for the tests. Source common.sh first.
+# Real etcd, its clients and the applications that use it, for the tests. Source common.sh first.
 
 ETCD_MODULE=$ROOT/tests/peers/etcd
+KUBERNETES_PACKAGES=$ROOT/tests/peers/kubernetes/packages.txt
 
-# The toolchain that go.mod names. Toolchains are published as modules, so a Go far too old to
-# read that go.mod, such as Debian 12's, can still fetch and verify one.
+# Toolchains are published as modules, so a Go far too old to read go.mod, such as Debian 12's, can
+# still fetch and verify the one that it names.
 fill_go() (
-    local version module
+    local module
     command -v go >/dev/null || install_packages golang-go ca-certificates
     cd "$1" || exit
-    version=$(sed -n 's/^go //p' "$ETCD_MODULE/go.mod")
-    module=golang.org/toolchain@v0.0.1-go$version.$(go env GOHOSTOS)-$(go env GOHOSTARCH)
+    module=golang.org/toolchain@v0.0.1-go$GO_VERSION.$(go env GOHOSTOS)-$(go env GOHOSTARCH)
     go mod download "$module"
     cp -R --no-preserve=mode "$(go env GOMODCACHE)/$module/." .
 
@@ -19,20 +19,35 @@ fill_go() (
     find . -name _go.mod -execdir mv {} go.mod \;
 )
 
-# go_build DIRECTORY PACKAGE: leaves out debug information, which only costs time here.
-go_build() (
+# Puts the Go that go.mod names on PATH.
+install_go() {
+    GO_VERSION=$(sed -n 's/^go //p' "$ETCD_MODULE/go.mod")
+    export GOTOOLCHAIN=local GOWORK=off CGO_ENABLED=0
+    [[ $(go env GOVERSION 2>/dev/null) != "go$GO_VERSION" ]] || return 0
     cached go fill_go "$ETCD_MODULE/go.mod"
-    GOROOT=$CACHED GOTOOLCHAIN=local GOWORK=off CGO_ENABLED=0 "$CACHED/bin/go" build \
-        -C "$ETCD_MODULE" -trimpath -buildvcs=false -gcflags=all=-dwarf=false -ldflags='-s -w' \
-        -o "$1/" "$2"
-)
-
-fill_etcd() {
-    go_build "$1" tool
-    mv "$1/server" "$1/etcd"
+    export GOROOT=$CACHED PATH=$CACHED/bin:$PATH
 }
 
-# Leaves etcd, etcdctl and etcdutl in $CACHED.
+# Leaves out debug information, which only costs time here.
+fill_etcd() {
+    local directory=$1
+    install_go
+    go build -C "$ETCD_MODULE" -trimpath -buildvcs=false -gcflags=all=-dwarf=false \
+        -ldflags='-s -w' -o "$directory/" tool ./smoke
+    mv "$directory/server" "$directory/etcd"
+}
+
+fill_kubernetes() {
+    micromamba create --quiet --yes --prefix "$1/env" --override-channels --channel conda-forge \
+        --file "$KUBERNETES_PACKAGES"
+}
+
 install_etcd() {
-    cached etcd fill_etcd "$ETCD_MODULE/go.mod" "$ETCD_MODULE/go.sum"
+    install_packages etcd-client patroni postgresql python3-etcd
+    cached etcd fill_etcd "$ETCD_MODULE"/{go.mod,go.sum,smoke/main.go}
+    if command -v micromamba >/dev/null; then
+        cached kubernetes fill_kubernetes "$KUBERNETES_PACKAGES"
+    else
+        say "MICROMAMBA IS MISSING, so the test with kube-apiserver will be skipped"
+    fi
 }

@@ -1,6 +1,10 @@
 #include "zk/server/config.h"
 
 #include <inttypes.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "zk/server/jaas.h"
 
 #define AT(member) offsetof(struct zk_config, member)
 
@@ -13,6 +17,10 @@ enum {
 
 const struct setting zk_settings[] = {
     {"zk-listen", SETTING_TEXT, AT(listen), "ADDR", "serve ZooKeeper clients here", NULL, 0, 0},
+    {"zoo-cfg", SETTING_TEXT, AT(zoo_cfg), "FILE", "take settings from this zoo.cfg", NULL, 0, 0},
+    {"zk-tls-listen", SETTING_TEXT, AT(tls_listen), "ADDR", "serve them with TLS here", NULL, 0, 0},
+    {"zk-admin-server-listen", SETTING_TEXT, AT(admin_server_listen), "ADDR",
+     "serve the AdminServer's /commands here", NULL, 0, 0},
     {"zk-advertise", SETTING_TEXT, AT(advertise), "ADDR",
      "how clients reach this proxy, if not at its listener", NULL, 0, 0},
     {"zk-tick-ms", SETTING_NUMBER, AT(rules.tick_ms), "N", "sessions expire on multiples of this",
@@ -40,6 +48,28 @@ const struct setting zk_settings[] = {
      "ruok,isro,srvr,stat,mntr,conf,envi", 0, 0},
     {"zk-super-digest", SETTING_TEXT, AT(super_digest), "USER:DIGEST",
      "the digest identity that skips ACLs", NULL, 0, 0},
+    {"zk-x509-super-user", SETTING_TEXT, AT(x509_super_user), "SUBJECT",
+     "the certificate that does", NULL, 0, 0},
+    {"zk-sasl-super-user", SETTING_TEXT, AT(sasl_super_user), "NAME", "the SASL user who does",
+     NULL, 0, 0},
+    {"zk-skip-acl", SETTING_BOOL, AT(rules.skip_acl), NULL, "everyone does", NULL, 0, 0},
+    {"zk-require-auth", SETTING_TEXT, AT(required_schemes), "LIST",
+     "close connections without an identity of one of these schemes", NULL, 0, 0},
+    {"zk-keystore", SETTING_TEXT, AT(tls.cert_file), "FILE",
+     "the certificate and key: PEM if named .pem, or else PKCS12", NULL, 0, 0},
+    {"zk-keystore-password", SETTING_TEXT, AT(tls.key_password), "TEXT", "its password", NULL, 0,
+     0},
+    {"zk-truststore", SETTING_TEXT, AT(tls.ca_file), "FILE",
+     "the authorities of clients' certificates, likewise", NULL, 0, 0},
+    {"zk-truststore-password", SETTING_TEXT, AT(tls.ca_password), "TEXT", "its password", NULL, 0,
+     0},
+    {"zk-client-auth", SETTING_TEXT, AT(client_auth), "MODE", "need, want or none", "need", 0, 0},
+    {"zk-jaas-file", SETTING_TEXT, AT(jaas_file), "FILE",
+     "SASL users or a Kerberos principal, in its Server section", NULL, 0, 0},
+    {"zk-kerberos-strip-host", SETTING_BOOL, AT(strip_kerberos_host), NULL,
+     "from a client's principal", NULL, 0, 0},
+    {"zk-kerberos-strip-realm", SETTING_BOOL, AT(strip_kerberos_realm), NULL, "likewise", NULL, 0,
+     0},
     {0},
 };
 
@@ -87,9 +117,68 @@ static enum status configure_sessions(struct zk_config *c, struct error *err)
     return ST_OK;
 }
 
+static bool is_pkcs12(const char *path, bool declared_pem)
+{
+    const char *extension = path ? strrchr(path, '.') : NULL;
+    return !declared_pem && !(extension && (strcasecmp(extension, ".pem") == 0 ||
+                                            strcasecmp(extension, ".crt") == 0));
+}
+
+static enum status configure_tls(struct zk_config *c, struct error *err)
+{
+    static const char *const modes[] = {[TLS_CLIENTS_UNCHECKED] = "none",
+                                        [TLS_CLIENTS_OPTIONAL] = "want",
+                                        [TLS_CLIENTS_REQUIRED] = "need"};
+    size_t mode = 0;
+    while (mode < ARRAY_LEN(modes) && strcasecmp(c->client_auth, modes[mode]) != 0)
+        mode++;
+    if (mode == ARRAY_LEN(modes))
+        return error_set(err, ST_INVALID, "--zk-client-auth: \"%s\" is not need, want or none",
+                         c->client_auth);
+    c->tls.server = true;
+    c->tls.client_auth = (enum tls_client_auth)mode;
+    c->tls.cert_pkcs12 = is_pkcs12(c->tls.cert_file, c->keystore_is_pem);
+    c->tls.ca_pkcs12 = is_pkcs12(c->tls.ca_file, c->truststore_is_pem);
+    if (!c->tls_listen && c->tls.cert_file && !c->zoo_cfg)
+        return error_set(err, ST_INVALID, "--zk-keystore is of use only with --zk-tls-listen");
+    if (c->tls_listen && !c->tls.cert_file)
+        return error_set(err, ST_INVALID,
+                         "TLS needs a keystore: ssl.keyStore.location, or --zk-keystore");
+    if (c->tls_listen && mode != TLS_CLIENTS_UNCHECKED && !c->tls.ca_file)
+        return error_set(err, ST_INVALID,
+                         "checking clients' certificates needs a truststore: give --zk-truststore, "
+                         "or --zk-client-auth none");
+    return ST_OK;
+}
+
+static enum status configure_authentication(struct settings *s, struct error *err)
+{
+    struct zk_config *c = s->values;
+    for (struct slice schemes = slice_of_string(c->required_schemes ? c->required_schemes : "");
+         schemes.len;) {
+        struct slice scheme = text_trim(text_split(&schemes, ','));
+        if (!slice_equal(scheme, SLICE("digest")) && !slice_equal(scheme, SLICE("ip")) &&
+            !(slice_equal(scheme, SLICE("x509")) && c->tls_listen) &&
+            !(slice_equal(scheme, SLICE("sasl")) && c->jaas_file))
+            return error_set(err, ST_INVALID,
+                             "no client could have the required scheme \"%.*s\": there are digest, "
+                             "ip, x509 with TLS, and sasl with --zk-jaas-file",
+                             SLICE_ARG(scheme));
+    }
+    if (!c->jaas_file)
+        return ST_OK;
+    struct jaas *jaas = arena_alloc(s->memory, sizeof *jaas);
+    c->jaas = jaas;
+    if (jaas_read(jaas, c->jaas_file, s->memory, err) != ST_OK)
+        return err->status;
+    return zk_sasl_prepare(jaas, err) ? error_wrap(err, "%s", c->jaas_file) : ST_OK;
+}
+
 enum status zk_configure(struct settings *s, struct error *err)
 {
-    if (configure_addresses(s, err) || configure_sessions(s->values, err))
+    struct zk_config *c = s->values;
+    if ((c->zoo_cfg && zk_read_zoo_cfg(s, c->zoo_cfg, err)) || configure_addresses(s, err) ||
+        configure_sessions(c, err) || configure_tls(c, err) || configure_authentication(s, err))
         return err->status;
     return ST_OK;
 }

@@ -22,6 +22,7 @@ struct zk_config {
     const char *words;
 
     struct tls_options tls;
+    bool keystore_is_pem, truststore_is_pem; /* whatever their names */
     const char *client_auth;
     const char *super_digest;
     const char *x509_super_user;
@@ -41,3 +42,8 @@ extern const struct setting zk_settings[];
 
 bool zk_wanted(const struct settings *s);
 enum status zk_configure(struct settings *s, struct error *err);
+
+/* zoo_cfg.c */
+enum status zk_read_zoo_cfg(struct settings *s, const char *path, struct error *err);
+/* sasl.c: on the main thread, before any other has started. */
+enum status zk_sasl_prepare(const struct jaas *jaas, struct error *err);

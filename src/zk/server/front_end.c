@@ -50,6 +50,12 @@ static bool open_listeners(struct zk_server *s, struct error *err)
     const struct zk_config *c = s->config;
     if (c->tls_listen && !(s->tls = tls_context_new(&c->tls, err)))
         return false;
+    if (c->admin_server_listen) {
+        s->admin_server =
+            http_server_open(s->loop, &c->admin_server_address, NULL, zk_admin_requested, s, err);
+        if (!s->admin_server)
+            return false;
+    }
     return listen_on(s, &c->plain_address, NULL, &s->plain_listener, err) &&
            listen_on(s, &c->tls_address, s->tls, &s->tls_listener, err);
 }

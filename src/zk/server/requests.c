@@ -88,7 +88,6 @@ static void note_answer(struct zk_client *c, const struct zk_request_header *hea
                         uint64_t latency_ms)
 {
     c->last_xid = header->xid >= 0 ? header->xid : c->last_xid;
-    c->last_opcode = header->type;
     count_answer(&c->counters, latency_ms);
     count_answer(&c->server->counters, latency_ms);
 }

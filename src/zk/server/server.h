@@ -57,7 +57,7 @@ struct zk_client {
     size_t watch_bytes;
     uint64_t last_event;
     struct zk_counters counters;
-    int32_t last_xid, last_opcode;
+    int32_t last_xid;
 };
 
 struct zk_server {
@@ -184,6 +184,10 @@ enum zk_code zk_who_am_i(struct zk_client *c, int32_t opcode, struct jute_reader
 
 void zk_sasl_step(struct zk_client *c, int32_t xid, struct jute_reader *in);
 void zk_sasl_free(struct zk_sasl *sasl);
+
+/* admin_server.c */
+
+void zk_admin_requested(void *server, struct http_exchange *e);
 
 /* words.c. False if the four bytes are no word. */
 

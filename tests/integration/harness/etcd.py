@@ -2,23 +2,19 @@
 
 import contextlib
 import http.client
-import importlib.util
 import json
 import queue
-import tempfile
 import threading
 from pathlib import Path
 
 import grpc
 from google.protobuf import json_format, message_factory
-from grpc_tools import protoc
 
 from .paths import ROOT, cached
 from .ports import HOST, free_port
 from .process import Process, run
 from .schemas import compile_schema
 from .waiting import DEADLINE_S
-
 
 pb = compile_schema("etcd")
 PACKAGES = {"Lock": "v3lockpb", "Election": "v3electionpb", "Health": "grpc.health.v1"}
@@ -31,7 +27,7 @@ METHODS = {
 
 def tool(name: str) -> Path:
     module = ROOT / "tests/peers/etcd"
-    return cached("etcd", module / "go.mod", module / "go.sum") / name
+    return cached("etcd", module / "go.mod", module / "go.sum", module / "smoke/main.go") / name
 
 
 def etcdctl(port: int, *arguments: object, **options) -> str:

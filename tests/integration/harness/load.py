@@ -66,7 +66,9 @@ class Writer:
         """As of the last check, on a store that both protocols share."""
         numbers = range(1, self.acknowledged + 1)
         values = {"left": value_of(numbers[-1]), "right": value_of(numbers[-1]), "alive": b""}
-        return {f"{self.prefix}/{self.name}/{key}".encode(): value for key, value in values.items()} | self.created_records(numbers)
+        return {
+            f"{self.prefix}/{self.name}/{key}".encode(): value for key, value in values.items()
+        } | self.created_records(numbers)
 
     def check(self, port):
         def read():
@@ -95,7 +97,9 @@ class ZooKeeperWriter(Writer):
 
     def created_records(self, numbers):
         top = f"/zk/{self.name}".encode()
-        return {top: b"0", top + b"/created": b"0"} | {b"%s/created/%d" % (top, n): b"" for n in numbers}
+        return {top: b"0", top + b"/created": b"0"} | {
+            b"%s/created/%d" % (top, n): b"" for n in numbers
+        }
 
     def resume(self, port):
         old = self.session

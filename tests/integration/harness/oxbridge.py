@@ -18,7 +18,8 @@ class Oxbridge:
     `zk_tick_ms=100` is `--zk-tick-ms 100`.
     """
 
-    def __init__(self, store: Store, log: Path, protocols: Sequence[str], **flags: object):
+    def __init__(self, store: Store, log: Path, protocols: Sequence[str], env=None, **flags):
+        self.env = env
         self.store = store
         self.log = log
         self.flags = flags
@@ -42,7 +43,7 @@ class Oxbridge:
     def start(self) -> "Oxbridge":
         """Returns once every keyspace serves."""
         assert self.process is None, "already started"
-        self.process = Process(self.argv(), self.log)
+        self.process = Process(self.argv(), self.log, self.env)
         self.process.wait_until(self.ready, "oxbridge to be ready")
         return self
 

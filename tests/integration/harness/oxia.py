@@ -55,7 +55,9 @@ class Native:
         if address not in self.channels:
             self.channels[address] = grpc.insecure_channel(address, options)
         path = f"/io.oxia.proto.v1.OxiaClient/{method}"
-        call = self.channels[address].unary_stream(path, type(request).SerializeToString, reply.FromString)
+        call = self.channels[address].unary_stream(
+            path, type(request).SerializeToString, reply.FromString
+        )
         return call(request, timeout=DEADLINE_S)
 
     def shard_of(self, key: bytes):
@@ -107,20 +109,31 @@ class OxiaStore(Store):
 
     def spawn_real(self, name: str, command: str, *flags: object) -> Process:
         if command != "coordinator":
-            flags += ("--data-dir", self.directory / name / "db", "--wal-dir", self.directory / name / "wal")
+            flags += (
+                "--data-dir",
+                self.directory / name / "db",
+                "--wal-dir",
+                self.directory / name / "wal",
+            )
         return self.spawn(name, real_program(), command, "-l", "warn", "-m", free_address(), *flags)
 
     def start_coordinator(self, servers: list[dict]) -> None:
-        namespace = {"name": "default", "initialShardCount": self.shards, "replicationFactor": len(servers)}
+        namespace = {
+            "name": "default",
+            "initialShardCount": self.shards,
+            "replicationFactor": len(servers),
+        }
         config = self.directory / "cluster.yaml"
         config.write_text(json.dumps({"namespaces": [namespace], "servers": servers}))
         flags = ("-p", free_address(), "-i", free_address(), "--cconfig", config)
-        self.others.append(self.spawn_real("coordinator", "coordinator", *flags, "--metadata", "memory"))
+        self.others.append(self.spawn_real("coordinator", "coordinator", *flags))
 
     def wait_until_writable(self) -> None:
         def writable():
             with contextlib.suppress(grpc.RpcError, IndexError), self.native() as native:
-                return len(native.shards) == self.shards and all(s.leader and native.write(s) is not None for s in native.shards)
+                return len(native.shards) == self.shards and all(
+                    s.leader and native.write(s) is not None for s in native.shards
+                )
             return False
 
         wait_until(writable, "Oxia to take writes")
@@ -134,7 +147,9 @@ class StandaloneOxia(OxiaStore):
     def __init__(self, directory: Path, *flags: object):
         super().__init__(directory)
         address = free_address()
-        self.servers[address] = self.spawn_real("oxia", "standalone", "-p", address, "-s", self.shards, *flags)
+        self.servers[address] = self.spawn_real(
+            "oxia", "standalone", "-p", address, "-s", self.shards, *flags
+        )
         self.wait_until_writable()
 
 
@@ -144,7 +159,11 @@ class ListeningOxbridge(OxiaStore):
     def __init__(self, directory: Path):
         super().__init__(directory)
         address, config = free_address(), directory / "config.json"
-        settings = {"store": str(directory / "data"), "oxia-listen": address, "admin-listen": free_address()}
+        settings = {
+            "store": str(directory / "data"),
+            "oxia-listen": address,
+            "admin-listen": free_address(),
+        }
         config.write_text(json.dumps({**settings, "keyspaces": []}))
         self.servers[address] = self.spawn("oxia", binary("oxbridge"), "serve", "--config", config)
         self.wait_until_writable()
@@ -173,4 +192,6 @@ def oxia_or_stand_in(directory: Path) -> OxiaStore:
     return ListeningOxbridge(directory)
 
 
-STORES.update({"oxia": oxia_or_stand_in, "oxia-listen": ListeningOxbridge, "oxia-cluster": OxiaCluster})
+STORES.update(
+    {"oxia": oxia_or_stand_in, "oxia-listen": ListeningOxbridge, "oxia-cluster": OxiaCluster}
+)

@@ -1,5 +1,6 @@
 """Child processes, each with a log file, and ended only by their own pid."""
 
+import atexit
 import os
 import re
 import signal
@@ -37,7 +38,9 @@ class Process:
     When a test fails, the end of each *.log file in its tmp_path is shown and the directory kept.
     """
 
-    def __init__(self, argv: Sequence[object], log: Path, env: Mapping[str, str] | None = None):
+    def __init__(
+        self, argv: Sequence[object], log: Path, env: Mapping[str, str] | None = None, **options
+    ):
         self.argv = [str(word) for word in argv]
         self.log = log
         with log.open("ab") as sink:
@@ -48,8 +51,10 @@ class Process:
                 stdout=sink,
                 stderr=sink,
                 env={**os.environ, **(env or {})},
+                **{"cwd": log.parent, **options},
             )
         self.pid = self._child.pid
+        atexit.register(self._child.kill)  # in case a fixture fails half way
 
     def __enter__(self):
         return self

@@ -1,14 +1,12 @@
 """Shared prefixes, with native clients beside ZooKeeper's and etcd's."""
 
 import concurrent.futures
-import contextlib
 
 import pytest
 
 from harness import Process, binary, jute, run, wait_until
 from harness.etcd import Client, failure, pb
 from harness.zookeeper import sdk
-
 from zookeeper.test_clients import kazoo
 
 pytestmark = pytest.mark.stores("oxia")
@@ -21,7 +19,9 @@ def native(store):
 
 
 def share(server, *arguments, command="share", check=True):
-    return run(binary("oxbridge"), command, *arguments, "--admin", server.address("admin"), check=check)
+    return run(
+        binary("oxbridge"), command, *arguments, "--admin", server.address("admin"), check=check
+    )
 
 
 def test_a_native_put_fires_both_kinds_of_watch(serve, native):
@@ -71,9 +71,13 @@ def add_through_etcd(etcd):
 @pytest.mark.parametrize("protocol", ["zk", "etcd"])
 def test_a_counter_ends_at_2000(serve, store, native, tmp_path, protocol):
     port = serve(protocol, shared="/s/").ports[protocol]
-    connect, add = (jute.Session, add_through_zookeeper) if protocol == "zk" else (Client, add_through_etcd)
+    connect, add = (
+        (jute.Session, add_through_zookeeper) if protocol == "zk" else (Client, add_through_etcd)
+    )
     native.put(b"/s/count", b"0")
-    with Process(sdk(next(iter(store.servers)), "add", "/s/count", 1000), tmp_path / "sdk.log") as rival:
+    with Process(
+        sdk(next(iter(store.servers)), "add", "/s/count", 1000), tmp_path / "sdk.log"
+    ) as rival:
         rival.wait_until(lambda: int(native.get(b"/s/count").value) > 1, "the SDK to begin")
         with connect(port) as client:
             for _ in range(1000):
@@ -98,7 +102,9 @@ def test_ephemerals_and_leased_keys_are_ephemeral_records(serve, native):
     first.kill()
     second.restart()
     with jute.Session(second.ports["zk"], resume=zk) as zk, Client(second.ports["etcd"]) as etcd:
-        assert zk.exists("/s/before") and zk.must(jute.read(jute.EXISTS, "/s/after"))[0].owner == zk.id
+        assert (
+            zk.exists("/s/before") and zk.must(jute.read(jute.EXISTS, "/s/after"))[0].owner == zk.id
+        )
         zk.must((jute.CLOSE_SESSION, b""))
         etcd.call("Lease.LeaseRevoke", ID=lease)
     assert [native.get(key) for key in keys] == [None] * 3
@@ -152,7 +158,10 @@ def test_a_transaction_of_several_keys_is_refused_whole(serve, native):
 def test_sharing_while_records_lag_loses_nothing_and_can_be_undone(serve, native, tmp_path):
     server = serve("zk")
     load = [binary("oxbridge-bench"), "zk", server.address("zk"), "--keys=20000", "--connections=2"]
-    with Process([*load, "--workload=insert"], tmp_path / "bench.log") as bench, jute.Session(server.ports["zk"]) as zk:
+    with (
+        Process([*load, "--workload=insert"], tmp_path / "bench.log") as bench,
+        jute.Session(server.ports["zk"]) as zk,
+    ):
         wait_until(lambda: zk.exists("/b/000000000"), "the load to begin")
         share(server, "/b/")
         assert bench.wait(200) == 0, bench.output()

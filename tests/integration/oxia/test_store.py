@@ -1,9 +1,8 @@
 """The Oxia client, --oxia-listen, and Oxia's own SDK."""
 
+import concurrent.futures
 import contextlib
 import json
-import subprocess
-import concurrent.futures
 
 import grpc
 import pytest
@@ -11,9 +10,8 @@ import pytest
 from harness import HOST, EmbeddedStore, Process, binary, free_port, jute, run, wait_until
 from harness.certificates import Authority
 from harness.etcd import Client
-from harness.oxia import Native, OxiaStore, StandaloneOxia, free_address, pb, real_program
+from harness.oxia import Native, OxiaStore, StandaloneOxia, free_address
 from harness.zookeeper import sdk
-
 from serve.test_start import on, refusal
 
 
@@ -71,7 +69,10 @@ def test_only_our_own_records_are_repaired(serve, store):
         server.restart()
         server.wait_for_records()
         assert [native.get(key).value for key in (b"/changed", b"/deleted")] == [b"ours"] * 2
-        assert (native.get(b"/theirs/early").version, native.get(b"/given-up").version) == (early, given_up)
+        assert (native.get(b"/theirs/early").version, native.get(b"/given-up").version) == (
+            early,
+            given_up,
+        )
 
 
 @pytest.mark.stores("oxia")
@@ -85,7 +86,9 @@ def test_a_dead_seed_is_passed_over(serve_on, store):
 
 @pytest.mark.stores("oxia")
 def test_a_missing_namespace(store):
-    assert 'no namespace "absent": add it' in refusal(*on(store.address.replace("default", "absent")))
+    assert 'no namespace "absent": add it' in refusal(
+        *on(store.address.replace("default", "absent"))
+    )
 
 
 def test_an_unreachable_server():
@@ -93,7 +96,9 @@ def test_an_unreachable_server():
 
 
 def test_notifications_switched_off(tmp_path):
-    with contextlib.closing(StandaloneOxia(tmp_path / "store", "--notifications-enabled=false")) as store:
+    with contextlib.closing(
+        StandaloneOxia(tmp_path / "store", "--notifications-enabled=false")
+    ) as store:
         assert "set notificationsEnabled to true" in refusal(*on(store.address))
 
 
@@ -114,11 +119,15 @@ def test_a_server_without_the_current_service_is_too_old():
 
 def test_the_token_is_sent(tmp_path):
     def assignments(_, context):
-        context.abort(grpc.StatusCode.UNAUTHENTICATED, dict(context.invocation_metadata())["authorization"])
+        context.abort(
+            grpc.StatusCode.UNAUTHENTICATED, dict(context.invocation_metadata())["authorization"]
+        )
 
     methods = {"GetShardAssignments": grpc.unary_stream_rpc_method_handler(assignments)}
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfsecret\r\n")
-    with mock_server([grpc.method_handlers_generic_handler("io.oxia.proto.v1.OxiaClient", methods)]) as address:
+    with mock_server(
+        [grpc.method_handlers_generic_handler("io.oxia.proto.v1.OxiaClient", methods)]
+    ) as address:
         message = refusal(*on(address), "--store-token-file", tmp_path / "token")
     assert "--store-token-file gives: Bearer secret\n" in message
 
@@ -130,9 +139,15 @@ def test_mutual_tls(serve_on, tmp_path):
     flags = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-client-auth"]
     flags += ["--tls-trusted-ca-file", authority.certificate]
     with contextlib.closing(store):
-        store.servers[public] = store.spawn_real("oxia", "server", "-p", public, "-i", internal, *flags)
+        store.servers[public] = store.spawn_real(
+            "oxia", "server", "-p", public, "-i", internal, *flags
+        )
         store.start_coordinator([{"public": public, "internal": internal}])
-        tls = {"store_ca_file": authority.certificate, "store_cert_file": ours, "store_key_file": our_key}
+        tls = {
+            "store_ca_file": authority.certificate,
+            "store_cert_file": ours,
+            "store_key_file": our_key,
+        }
         server = serve_on(store, "zk", **tls)
         with jute.Session(server.ports["zk"]) as zk:
             zk.must(jute.create("/over-tls"))
@@ -145,15 +160,36 @@ def test_several_keyspaces_from_a_file(store, tmp_path):
     ports = {name: free_port() for name in ("one", "two", "three")}
     keyspaces = [
         {"name": "one", "protocol": "zookeeper", "zk-listen": f"{HOST}:{ports['one']}"},
-        {"name": "two", "protocol": "etcd", "etcd-listen": f"{HOST}:{ports['two']}", "prefix": "/kv"},
-        {"name": "three", "protocol": "zookeeper", "zk-listen": f"{HOST}:{ports['three']}", "store": str(tmp_path / "own")},
+        {
+            "name": "two",
+            "protocol": "etcd",
+            "etcd-listen": f"{HOST}:{ports['two']}",
+            "prefix": "/kv",
+        },
+        {
+            "name": "three",
+            "protocol": "zookeeper",
+            "zk-listen": f"{HOST}:{ports['three']}",
+            "store": str(tmp_path / "own"),
+        },
     ]
-    settings = {"store": store.address, "admin-listen": free_address(), "zk-tick-ms": 100, "keyspaces": keyspaces}
+    settings = {
+        "store": store.address,
+        "admin-listen": free_address(),
+        "zk-tick-ms": 100,
+        "keyspaces": keyspaces,
+    }
     config = tmp_path / "config.json"
     config.write_text(json.dumps(settings, indent=2), encoding="utf-8-sig", newline="\r\n")
-    with Process([binary("oxbridge"), "serve", "--config", config], tmp_path / "many.log") as process:
+    with Process(
+        [binary("oxbridge"), "serve", "--config", config], tmp_path / "many.log"
+    ) as process:
         process.wait_until(lambda: process.output().count("sequencer of") == 3, "three keyspaces")
-        with jute.Session(ports["one"]) as one, jute.Session(ports["three"]) as three, Client(ports["two"]) as two:
+        with (
+            jute.Session(ports["one"]) as one,
+            jute.Session(ports["three"]) as three,
+            Client(ports["two"]) as two,
+        ):
             one.must(jute.create("/k", b"1"))
             two.put(b"/k", b"2")
             assert (three.exists("/k"), three.timeout_ms) == (False, 2000)
@@ -168,7 +204,10 @@ def test_several_keyspaces_from_a_file(store, tmp_path):
         ('{"stor": "a"}', 'there is no setting "stor"'),
         ('{"keyspaces": [{"name": "A", "protocol": "etcd"}]}', "a name is 1 to 48 of"),
         ('{"keyspaces": [{"name": "a", "protocol": "zk"}]}', "neither zookeeper nor etcd"),
-        ('{"keyspaces": [{"name": "a", "protocol": "etcd", "zk-tick-ms": 1}]}', "not a setting of one etcd"),
+        (
+            '{"keyspaces": [{"name": "a", "protocol": "etcd", "zk-tick-ms": 1}]}',
+            "not a setting of one etcd",
+        ),
     ],
 )
 def test_a_bad_configuration_file(tmp_path, text, message):

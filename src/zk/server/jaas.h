@@ -1,0 +1,13 @@
+/* The Server section of a JAAS file. */
+#pragma once
+
+#include "base/settings.h"
+
+struct jaas {
+    struct assignment *options; /* of all its login modules */
+    size_t count;
+};
+
+enum status jaas_read(struct jaas *j, const char *path, struct arena *memory, struct error *err);
+/* NULL if absent. */
+const char *jaas_option(const struct jaas *j, const char *name);
