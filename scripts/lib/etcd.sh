@@ -43,7 +43,7 @@ fill_kubernetes() {
 }
 
 install_etcd() {
-    install_packages etcd-client patroni postgresql python3-etcd
+    install_packages etcd-client patroni postgresql python3-etcd python3-etcd3
     cached etcd fill_etcd "$ETCD_MODULE"/{go.mod,go.sum,smoke/main.go}
     if command -v micromamba >/dev/null; then
         cached kubernetes fill_kubernetes "$KUBERNETES_PACKAGES"

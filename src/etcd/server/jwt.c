@@ -60,7 +60,7 @@ static EVP_PKEY *read_key(const struct jwt *j, const char *path, bool private, s
     EVP_PKEY *key = NULL;
     if (file_read(path, KEY_FILE_BYTES_MAX, &bytes, err) == ST_OK) {
         key = parse_key(j, buf_slice(&bytes), private);
-        if (key && EVP_PKEY_get_base_id(key) != j->key_type) {
+        if (key && j->key_type != EVP_PKEY_HMAC && EVP_PKEY_get_base_id(key) != j->key_type) {
             EVP_PKEY_free(key);
             key = NULL;
         }

@@ -15,6 +15,7 @@ static json_t *configuration(const struct zk_server *s)
 {
     json_t *values = zk_report_configuration(s);
     json_t *renamed = json_object();
+    json_object_del(values, "secureClientPort"); /* only the word tells it */
     const char *name;
     json_t *value;
     json_object_foreach (values, name, value) {

@@ -1,4 +1,4 @@
-"""Go's client, the old etcdctl, kube-apiserver and Patroni."""
+"""Go's and Python's clients, the old etcdctl, kube-apiserver and Patroni."""
 
 import contextlib
 import glob
@@ -29,6 +29,13 @@ def test_gos_concurrency_package(serve):
         "leader still-first",
         "leader second",
     ]
+
+
+def test_debians_python_client(serve):
+    done = run(
+        "/usr/bin/python3", ROOT / "tests/peers/etcd/smoke.py", HOST, serve("etcd").ports["etcd"]
+    )
+    assert done.stdout.splitlines() == ["False one", "PutEvent DeleteEvent", "True", "1"]
 
 
 def test_debians_older_etcdctl(serve):
@@ -175,7 +182,8 @@ def test_kubernetes(serve, tmp_path):
         kube.wait_until(
             lambda: kube.get("/api/v1/namespaces/default/events/e")[0] == 404, "the event to expire"
         )
-        exact = f"{MAPS}?resourceVersionMatch=Exact&resourceVersion={old['metadata']['resourceVersion']}"
+        version = old["metadata"]["resourceVersion"]
+        exact = f"{MAPS}?resourceVersionMatch=Exact&resourceVersion={version}"
         kube.wait_until(lambda: kube.get(exact)[0] == 410, "a compaction", PATIENCE_S)
 
         # A list that stalled would have fallen back to etcd, which the apiserver counts.

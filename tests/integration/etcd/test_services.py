@@ -1,5 +1,5 @@
-"""What the differential test leaves out, since it depends on time, size or blocking. Where real etcd
-can do the same, the test runs on it too, which shows that the test is right."""
+"""What the differential test leaves out, since it depends on time, size or blocking. Where real
+etcd can do the same, the test runs on it too, which shows that the test is right."""
 
 import contextlib
 import http.client
@@ -197,7 +197,8 @@ def test_the_election_service(start):
 
 def test_periodic_compaction(start):
     with Client(start(auto_compaction_retention="1s")) as etcd:
-        old = [etcd.put(b"k") for _ in range(2)][0]
+        old = etcd.put(b"k")
+        etcd.put(b"k")
 
         def compacted():
             with contextlib.suppress(AssertionError):

@@ -107,7 +107,7 @@ def test_digest_md5(serve, tmp_path):
         return smoke(
             server.address("zk"),
             path,
-            properties={"java.security.auth.login.config": login},
+            properties={"java.security.auth.login.config": login, "zookeeper.fips-mode": "false"},
             **options,
         )
 

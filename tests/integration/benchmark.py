@@ -1,0 +1,120 @@
+"""What scripts/bench runs. It is no test: it prints figures and judges none."""
+
+import contextlib
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import HOST, EmbeddedStore, Oxbridge, binary, jute, oxia, run, wait_until
+from harness.etcd import Client, Etcd
+from harness.zookeeper import ZooKeeper
+
+THROUGHPUT_KEYS = 200_000
+FAIL_OVER_KEYS = 1_000_000
+RUNS = 3
+SECONDS = 3
+
+
+def bench(protocol, port, keys, *flags):
+    command = [binary("oxbridge-bench"), protocol, f"{HOST}:{port}", f"--keys={keys}", "--json"]
+    return json.loads(run(*command, *flags, timeout=900).stdout)
+
+
+def spread(values, form=",.0f"):
+    return f"{statistics.median(values):{form}} ({min(values):{form}}-{max(values):{form}})"
+
+
+def measure(name, protocol, port):
+    def rate(*flags):
+        return bench(protocol, port, THROUGHPUT_KEYS, *flags)["per_second"]
+
+    cells = [f"{rate('--workload=insert'):,.0f}"]
+    for workload in ("overwrite", "mixed", "read"):
+        flags = (f"--workload={workload}", f"--seconds={SECONDS}", "--skip-load")
+        cells.append(spread([rate(*flags) for _ in range(RUNS)]))
+    print("|", " | ".join([name, *cells]), "|", flush=True)
+
+
+def serving(store, log, protocol):
+    return contextlib.closing(Oxbridge(store, log, [protocol]).start())
+
+
+def throughput(directory):
+    print("| operations a second | insert | overwrite | 50% reads | read |")
+    settings = {"forceSync": "yes"}
+    with ZooKeeper(directory / "zookeeper", settings, heap="2g", quick=False) as real:
+        bench("zk", real.port, THROUGHPUT_KEYS // 10, "--prefix=/warm", "--seconds=10")
+        measure("ZooKeeper", "zk", real.port)
+    with serving(EmbeddedStore(directory / "zk"), directory / "zk.log", "zk") as server:
+        measure("oxbridge, as ZooKeeper", "zk", server.ports["zk"])
+    with Etcd(directory / "real-etcd") as real:
+        measure("etcd", "etcd", real.port)
+    with serving(EmbeddedStore(directory / "etcd"), directory / "etcd.log", "etcd") as server:
+        measure("oxbridge, as etcd", "etcd", server.ports["etcd"])
+
+
+def record_delay(store, directory):
+    """From sending a write to a native client's seeing it, on an idle system."""
+    with (
+        contextlib.closing(Oxbridge(store, directory / "idle.log", ["etcd"]).start()) as server,
+        Client(server.ports["etcd"]) as etcd,
+        store.native() as native,
+    ):
+        delays = []
+        for number in range(50):
+            key, start = b"/idle/%d" % number, time.monotonic()
+            etcd.put(key, b"value")
+            while native.get(key) is None:
+                assert time.monotonic() - start < 10, f"no record at {key}"
+            delays.append((time.monotonic() - start) * 1000)
+            time.sleep(0.05)
+    print(f"a write reaches its record in {spread(delays, '.1f')} ms", flush=True)
+
+
+def write_once(port):
+    with contextlib.suppress(ConnectionError), jute.Session(port) as zk:
+        return zk.call(jute.set_data("/b", b"again")).err == 0
+    return False
+
+
+def fail_over(store, directory):
+    """From kill -9 of the sequencer to a write's acknowledgement by the other proxy."""
+    with contextlib.ExitStack() as stack:
+        sequencer, follower = (
+            stack.enter_context(serving(store, directory / f"proxy-{n}.log", "zk")) for n in (1, 2)
+        )
+        bench("zk", sequencer.ports["zk"], FAIL_OVER_KEYS, "--workload=insert")
+        pauses = []
+        for _ in range(RUNS):
+            wait_until(lambda port=follower.ports["zk"]: write_once(port), "the follower")
+            assert sequencer.metric("oxbridge_sequencer", "zk")
+            start = time.monotonic()
+            sequencer.kill()
+            while not write_once(follower.ports["zk"]):
+                assert time.monotonic() - start < 60, "no proxy took over"
+            pauses.append((time.monotonic() - start) * 1000)
+            sequencer, follower = follower, sequencer.start()
+    print(f"writes resume {spread(pauses)} ms after the sequencer's kill -9", flush=True)
+
+
+def on_oxia(directory):
+    if not oxia.PROGRAM:
+        print(f"THE FIGURES ON OXIA ARE SKIPPED: {oxia.MISSING}")
+        return
+    for part in (record_delay, fail_over):
+        with contextlib.closing(oxia.StandaloneOxia(directory / part.__name__)) as store:
+            part(store, directory)
+
+
+PARTS = {"throughput": throughput, "oxia": on_oxia}
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(PARTS)
+    if not set(names) <= PARTS.keys():
+        sys.exit(f"usage: scripts/bench {' '.join(f'[{name}]' for name in PARTS)}")
+    for name in names:
+        with tempfile.TemporaryDirectory(prefix="oxbridge-bench-") as scratch:
+            PARTS[name](Path(scratch))
