@@ -276,4 +276,6 @@ def test_patroni_fails_over(serve, tmp_path):
         assert not second.plays("primary")
         first.kill()
         second.wait_until(lambda: second.plays("primary"), "the fail-over", PATIENCE_S)
-        assert second.sql("insert into kept values (43)") == "INSERT 0 1\n"
+        # Patroni calls itself the primary once it holds the lock, before PostgreSQL is promoted.
+        insert = "insert into kept values (43)"
+        second.wait_until(lambda: second.sql(insert) == "INSERT 0 1\n", "the promotion")
