@@ -291,7 +291,7 @@ enum status plan_make(struct plan *p, char **arguments, struct error *err)
                                 sizeof *p->keyspaces);
     if (!file.keyspaces && add_default_keyspaces(p, &file.settings, err) != ST_OK)
         return err->status;
-    for (size_t i = 0; i < file.keyspace_count; i++)
+    for (size_t i = 0; file.keyspaces && i < file.keyspace_count; i++)
         if (add_listed_keyspace(p, &file.keyspaces[i], &file.settings, err) != ST_OK)
             return error_wrap(err, "%s: keyspace %s", p->options->config_file,
                               file.keyspaces[i].name);

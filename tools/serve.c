@@ -190,7 +190,7 @@ static void allow_many_connections(void)
 
 static void run(struct service *s)
 {
-    struct error err;
+    struct error err = {0};
     allow_many_connections();
     courier_init(&s->courier, &s->loop);
     for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {

@@ -27,25 +27,28 @@ static struct link *link_of(const struct peer_link *user)
     return CONTAINER_OF(user, struct link, user);
 }
 
-static void close_link(struct peer_link *user)
+static void shut(struct link *l)
 {
-    struct link *l = link_of(user);
     l->closed = true;
     connection_close(l->connection);
     timer_stop(&l->deadline);
     buf_fini(&l->early);
+}
+
+static void close_link(struct peer_link *user)
+{
+    struct link *l = link_of(user);
+    shut(l);
     if (!l->delivering)
         free(l);
 }
 
+/* Never while it is delivering. */
 static void lose(struct link *l, const struct error *why)
 {
-    bool delivering = l->delivering;
-    l->delivering = true;
-    close_link(&l->user);
+    shut(l);
     l->user.lost(&l->user, why);
-    if (!delivering)
-        free(l);
+    free(l);
 }
 
 static void lost(struct connection *connection, const struct error *why)
@@ -111,9 +114,11 @@ static size_t received(struct connection *connection, struct slice bytes)
         struct jute_reader in = jute_reader_of(slice_skip(bytes, used), NULL);
         uint32_t len = (uint32_t)jute_read_int(&in);
         struct slice message = jute_read_raw(&in, len);
-        if (len > PEER_MESSAGE_BYTES_MAX)
+        if (len > PEER_MESSAGE_BYTES_MAX) {
             lose(l, &(struct error){ST_TOO_LARGE, "a message is over the limit of 64 MiB"});
-        if (in.failed || l->closed)
+            return used;
+        }
+        if (in.failed)
             break;
         used = bytes.len - in.rest.len;
         l->user.received(&l->user, message);

@@ -1,6 +1,8 @@
 /* The shard map, writes, reads and sessions. */
 #include "store/oxia/server.h"
 
+#include <assert.h>
+
 #include "base/memory.h"
 #include "base/text.h"
 #include "store/oxia/wire.h"
@@ -168,6 +170,7 @@ static void writes_ended(struct rpc_call *call)
 void oxia_send_records(struct rpc_call *call, const struct store_record *records,
                        const struct store_get *gets, size_t count)
 {
+    assert(records || gets || !count);
     struct arena memory = {0};
     Oxia__Records reply = OXIA__RECORDS__INIT;
     reply.records = oxia_new_list(&memory, &oxia__record__descriptor, reply.n_records = count);

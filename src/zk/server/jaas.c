@@ -95,7 +95,7 @@ enum status jaas_read(struct jaas *j, const char *path, struct arena *memory, st
     struct buf text = {0};
     struct buf options = {0};
     enum status status = file_read_text(path, FILE_BYTES_MAX, &text, err);
-    struct lexer l = {.at = (const char *)text.data, .memory = memory};
+    struct lexer l = {.at = (const char *)text.data, .word = "", .memory = memory};
     if (status == ST_OK && !read_sections(&l, &options))
         status = error_set(err, ST_INVALID,
                            "%s:%zu: not JAAS, which is: Server { CLASS required NAME=\"VALUE\"; };",
