@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import queue
+from collections.abc import Sequence
 
 import grpc
 import pytest
@@ -45,6 +46,19 @@ def plain(body):
     body.get("keys", []).sort()
     body.get("leases", []).sort(key=str)
     return body
+
+
+def has_empty_range(message):
+    """Whether etcd permits one depends on the shape of its tree of grants."""
+    end = getattr(message, "range_end", b"")
+    if end not in (b"", b"\0") and end <= message.key:
+        return True
+    return any(
+        has_empty_range(item)
+        for field, value in message.ListFields()
+        if field.message_type
+        for item in (value if isinstance(value, Sequence) else [value])
+    )
 
 
 class Watches:
@@ -187,6 +201,12 @@ class Comparison:
             side.watches = Watches(side.clients["root"])
         self.watch_ids = []
 
+    def is_full(self, role):
+        """Past twelve grants, etcd's sort leaves those of one key in no set order."""
+        return (
+            len(self.call("root", *self.rng.call("Auth.RoleGet", role=role)).get("perm", [])) > 11
+        )
+
     def step(self, with_auth):
         rng = self.rng
         if rng.chance(0.4):
@@ -198,9 +218,10 @@ class Comparison:
             self.change_watches()
         else:
             method, request = rng.any()
-            user = (
-                "root" if rng.chance(70 if method.startswith("Auth") else 40) else rng.choice(USERS)
-            )
+            as_root = rng.chance(70 if method.startswith("Auth") else 40)
+            user = "root" if as_root or has_empty_range(request) else rng.choice(USERS)
+            if method == "Auth.RoleGrantPermission" and self.is_full(request.name):
+                return
             body = self.call(user, method, request)
             if method == "Auth.UserChangePassword" and request.name == "root" and with_auth:
                 self.log_in("root")
