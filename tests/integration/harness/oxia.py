@@ -12,7 +12,7 @@ import grpc
 import pytest
 
 from .paths import binary
-from .ports import HOST, free_port
+from .ports import HOST, free_port, port_open
 from .process import Process
 from .schemas import compile_schema
 from .stores import STORES, Store
@@ -118,6 +118,9 @@ class OxiaStore(Store):
         return self.spawn(name, real_program(), command, "-l", "warn", "-m", free_address(), *flags)
 
     def start_coordinator(self, servers: list[dict]) -> None:
+        for server in servers:  # or the coordinator backs off for longer than a proxy waits
+            port = int(server["internal"].split(":")[1])
+            wait_until(lambda port=port: port_open(port), "an Oxia server to listen")
         namespace = {
             "name": "default",
             "initialShardCount": self.shards,
