@@ -1,6 +1,7 @@
 sources += files(
   'embedded/directory.c',
   'embedded/embedded.c',
+  'embedded/filter.c',
   'embedded/reads.c',
   'embedded/shard.c',
   'embedded/worker.c',

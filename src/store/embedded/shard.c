@@ -5,11 +5,11 @@
 
 #include "base/memory.h"
 #include "store/embedded/directory.h"
+#include "store/embedded/filter.h"
 
 enum {
     WRITE_BUFFER_BYTES = 8 * MIB,
     CACHE_BYTES = 2 * MIB,
-    FILTER_BITS_PER_KEY = 10,
     OPEN_FILES_MAX = 200,
     SORTABLE_SLASH = 0xff,
     DEPTH_BYTES = 2,
@@ -21,7 +21,7 @@ void shard_init(struct shard *s, char *path, enum store_sorting sorting)
 {
     *s = (struct shard){.path = path, .sorting = sorting};
     s->cache = leveldb_cache_create_lru(CACHE_BYTES);
-    s->filter = leveldb_filterpolicy_create_bloom(FILTER_BITS_PER_KEY);
+    s->filter = filter_new();
     s->options = leveldb_options_create();
     leveldb_options_set_paranoid_checks(s->options, 1);
     leveldb_options_set_write_buffer_size(s->options, WRITE_BUFFER_BYTES);
