@@ -27,6 +27,7 @@ libraries = [
   cc.find_library('http_parser'),
   cc.find_library('leveldb'),
   cc.find_library('m'),
+  cc.find_library('snappy'),
   cc.find_library('unistring'),
   dependency('jansson'),
   dependency('libcrypt'),
@@ -49,6 +50,7 @@ subdir('src/store')
 subdir('src/keyspace')
 subdir('src/zk')
 subdir('src/etcd')
+subdir('src/migrate')
 subdir('src/admin')
 
 includes = include_directories('src', '.')

@@ -6,6 +6,7 @@ jute_schemas = [
   'embedded',
   'etcd_state',
   'keyspace',
+  'zk_files',
   'zk_state',
   'zookeeper',
 ]
@@ -21,6 +22,7 @@ endforeach
 
 proto_schemas = [
   'etcd',
+  'etcd_files',
   'oxia',
 ]
 protoc_c = find_program('protoc-c')

@@ -12,6 +12,10 @@ static const struct command {
     void (*help)(void);
 } commands[] = {
     {"serve", "serve ZooKeeper and etcd clients", command_serve, command_serve_help},
+    {"import", "take in a ZooKeeper's or etcd's data", command_import, command_import_help},
+    {"export", "write files that ZooKeeper or etcd starts from", command_export,
+     command_export_help},
+    {"verify", "compare two servers or snapshots", command_verify, command_verify_help},
     {"share", "let native Oxia clients write a prefix", command_share, command_share_help},
     {"unshare", "take a prefix back from them", command_unshare, command_share_help},
 };

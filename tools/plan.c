@@ -23,7 +23,16 @@ static const struct setting process_settings[] = {
     {0},
 };
 
+/* The rows from "store" on are also those of import and export. */
 static const struct setting keyspace_settings[] = {
+    {"shared", SETTING_LIST, KEYSPACE(shared), "PREFIX", "keys that native clients write too", NULL,
+     0, 0},
+    {"shared-partitioned", SETTING_LIST, KEYSPACE(partitioned), "PREFIX=KEY",
+     "the same, under a partition key", NULL, 0, 0},
+    {"checkpoint-bytes", SETTING_NUMBER, KEYSPACE(checkpoint_bytes), "N",
+     "the least journal between checkpoints", "16777216", 1, INT64_MAX},
+    {"record-lag-ms", SETTING_NUMBER, KEYSPACE(record_lag_ms), "N",
+     "writers are slowed as records near this far behind", "30000", 100, INT32_MAX},
     {"store", SETTING_TEXT, KEYSPACE(store.address), "STORE",
      "a directory, or oxia://HOST:PORT[,HOST:PORT]/NAMESPACE", "data", 0, 0},
     {"store-tls", SETTING_BOOL, KEYSPACE(store.tls), NULL, "reach Oxia over TLS", NULL, 0, 0},
@@ -34,20 +43,12 @@ static const struct setting keyspace_settings[] = {
     {"store-key-file", SETTING_TEXT, KEYSPACE(store.key_file), "FILE", "its key", NULL, 0, 0},
     {"store-token-file", SETTING_TEXT, KEYSPACE(store.token_file), "FILE",
      "our bearer token for Oxia", NULL, 0, 0},
-    {"shared", SETTING_LIST, KEYSPACE(shared), "PREFIX", "keys that native clients write too", NULL,
-     0, 0},
-    {"shared-partitioned", SETTING_LIST, KEYSPACE(partitioned), "PREFIX=KEY",
-     "the same, under a partition key", NULL, 0, 0},
     {"shards", SETTING_NUMBER, KEYSPACE(store.shards), "N", "of a new directory", "4", 1,
      DIRECTORY_SHARDS_MAX},
     {"sorting", SETTING_TEXT, KEYSPACE(sorting), "ORDER",
      "of a new directory: hierarchical or natural", "hierarchical", 0, 0},
     {"prefix", SETTING_TEXT, KEYSPACE(prefix), "PREFIX",
      "of a new keyspace's records (default /NAME if it shares its store)", NULL, 0, 0},
-    {"checkpoint-bytes", SETTING_NUMBER, KEYSPACE(checkpoint_bytes), "N",
-     "the least journal between checkpoints", "16777216", 1, INT64_MAX},
-    {"record-lag-ms", SETTING_NUMBER, KEYSPACE(record_lag_ms), "N",
-     "writers are slowed as records near this far behind", "30000", 100, INT32_MAX},
     {0},
 };
 
@@ -55,6 +56,11 @@ static const struct protocol {
     const char *default_name;
     const struct front_end_ops *ops;
 } protocols[] = {{"zk", &zk_front_end}, {"etcd", &etcd_front_end}};
+
+const struct setting *plan_store_settings(void)
+{
+    return settings_row((const struct setting *[]){keyspace_settings, NULL}, SLICE("store"));
+}
 
 void command_serve_help(void)
 {
@@ -115,17 +121,25 @@ static enum status add_default_keyspaces(struct plan *p, const struct assignment
     for (size_t i = 0; i < ARRAY_LEN(protocols); i++)
         if (p->keyspaces[i].protocol->wanted(&p->keyspaces[i].own))
             p->keyspaces[wanted++] = p->keyspaces[i];
+    p->implied = !wanted;
     p->keyspace_count = wanted ? wanted : p->keyspace_count;
     return ST_OK;
 }
 
-static enum status check_name(const struct plan *p, const char *name, struct error *err)
+enum status plan_check_name(const char *name, struct error *err)
 {
     size_t len = strlen(name);
     if (!len || len > PLAN_NAME_BYTES_MAX ||
         strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-") != len)
         return error_set(err, ST_INVALID, "a name is 1 to %d of a-z, 0-9, _ and -",
                          PLAN_NAME_BYTES_MAX);
+    return ST_OK;
+}
+
+static enum status check_name(const struct plan *p, const char *name, struct error *err)
+{
+    if (plan_check_name(name, err) != ST_OK)
+        return err->status;
     for (size_t i = 0; i < p->keyspace_count; i++)
         if (strcmp(name, p->keyspaces[i].name) == 0)
             return error_set(err, ST_INVALID, "another keyspace has the same name");
@@ -175,8 +189,11 @@ static enum status settle_sharing(struct plan *p, struct keyspace_plan *k, struc
     return ST_OK;
 }
 
-static enum status settle_store(struct keyspace_options *o, struct error *err)
+enum status plan_settle_store(struct keyspace_options *o, struct error *err)
 {
+    if (o->prefix && (!text_is_utf8(slice_of_string(o->prefix)) ||
+                      strncmp(o->prefix, "__ox", strlen("__ox")) == 0))
+        return error_set(err, ST_INVALID, "--prefix: it must be UTF-8, and not start with __ox");
     o->store.sorting =
         strcmp(o->sorting, "natural") == 0 ? STORE_SORTING_NATURAL : STORE_SORTING_HIERARCHICAL;
     if (o->store.sorting != STORE_SORTING_NATURAL && strcmp(o->sorting, "hierarchical") != 0)
@@ -194,10 +211,7 @@ static enum status settle_keyspace(struct plan *p, struct keyspace_plan *k, stru
     if (!o->prefix)
         o->prefix =
             on_its_store == 1 ? "" : (const char *)arena_printf(&p->memory, "/%s", k->name).data;
-    if (!text_is_utf8(slice_of_string(o->prefix)) ||
-        strncmp(o->prefix, "__ox", strlen("__ox")) == 0)
-        return error_set(err, ST_INVALID, "--prefix: it must be UTF-8, and not start with __ox");
-    if (settle_store(o, err) || settle_sharing(p, k, err))
+    if (plan_settle_store(o, err) || settle_sharing(p, k, err))
         return err->status;
     o->store.served_to_others =
         p->options->oxia_listen && strcmp(o->store.address, p->served.address) == 0;
@@ -249,7 +263,7 @@ static enum status settle_served_store(struct plan *p, const struct assignments 
     struct settings s;
     settings_init(&s, keyspace_settings, sizeof(struct keyspace_options), &p->memory);
     struct keyspace_options *o = s.values;
-    if (assign(&s, general, err) || settle_store(o, err))
+    if (assign(&s, general, err) || plan_settle_store(o, err))
         return err->status;
     p->served = o->store;
     p->served.served_to_others = true;

@@ -44,6 +44,7 @@ struct plan {
     struct process_options *options;
     struct keyspace_plan *keyspaces;
     size_t keyspace_count;
+    bool implied; /* no listener or keyspace was named */
 
     /* A port of 0 is off, except that peers then get any free port if a store is not ours alone. */
     struct address admin_address, peer_address, peer_advertised, oxia_address;
@@ -54,6 +55,11 @@ struct plan {
 /* Reads the files that the settings name, but opens no store. Either way, call plan_fini. */
 enum status plan_make(struct plan *p, char **arguments, struct error *err);
 void plan_fini(struct plan *p);
+
+/* For the commands that open a store without serving it. The table is of keyspace_options. */
+const struct setting *plan_store_settings(void);
+enum status plan_settle_store(struct keyspace_options *o, struct error *err);
+enum status plan_check_name(const char *name, struct error *err);
 
 /* ---- Between plan.c and plan_file.c ---- */
 

@@ -130,6 +130,7 @@ static enum status start_host(struct service *s, size_t index, struct error *err
                                          .record_lag_ms = k->options->record_lag_ms};
     h->protocol = k->protocol;
     h->protocol_config = k->own.values;
+    h->implied = s->plan.implied && !settings_given(&k->common, "prefix");
     h->source = source;
     h->peer_address = s->peer_port.advertised.text;
     h->shared = k->shared;

@@ -37,6 +37,13 @@ fill_etcd() {
     mv "$directory/server" "$directory/etcd"
 }
 
+# Unpacked and not installed, which would start it as a service.
+fill_old_etcd() (
+    cd "$1" || exit
+    apt-get -qq -o APT::Sandbox::User="$(id -un)" download etcd-server
+    dpkg-deb --extract etcd-server_*.deb .
+)
+
 fill_kubernetes() {
     micromamba create --quiet --yes --prefix "$1/env" --override-channels --channel conda-forge \
         --file "$KUBERNETES_PACKAGES"
@@ -45,6 +52,7 @@ fill_kubernetes() {
 install_etcd() {
     install_packages etcd-client patroni postgresql python3-etcd python3-etcd3
     cached etcd fill_etcd "$ETCD_MODULE"/{go.mod,go.sum,smoke/main.go}
+    cached old-etcd fill_old_etcd /etc/os-release
     if command -v micromamba >/dev/null; then
         cached kubernetes fill_kubernetes "$KUBERNETES_PACKAGES"
     else

@@ -9,6 +9,7 @@ struct survey {
     void (*answer)(const struct survey *);
     struct sample *samples;
     size_t waiting;
+    size_t count; /* of the samples, once all are in */
 };
 
 struct visit {
@@ -21,8 +22,12 @@ struct visit {
 static void came_back(struct errand *errand)
 {
     struct survey *survey = CONTAINER_OF(errand, struct visit, errand)->survey;
-    if (--survey->waiting == 0)
-        survey->answer(survey);
+    if (--survey->waiting)
+        return;
+    for (size_t i = 0; i < survey->admin->host_count; i++)
+        if (!survey->samples[i].given_way)
+            survey->samples[survey->count++] = survey->samples[i];
+    survey->answer(survey);
 }
 
 static void take_sample(struct errand *errand)
@@ -31,6 +36,7 @@ static void take_sample(struct errand *errand)
     const struct keyspace *ks = visit->host->keyspace;
     visit->sample->name = visit->host->config.name;
     visit->sample->serving = host_ready(visit->host);
+    visit->sample->given_way = visit->host->given_way;
     if (ks)
         visit->sample->stats = keyspace_stats(ks);
     courier_send(visit->survey->admin->courier, errand, came_back);
@@ -40,9 +46,9 @@ static void start_survey(struct admin *a, struct http_exchange *e,
                          void (*answer)(const struct survey *))
 {
     struct survey *survey = arena_alloc(&e->memory, sizeof *survey);
-    *survey = (struct survey){a, e, answer,
-                              arena_calloc(&e->memory, a->host_count, sizeof(struct sample)),
-                              a->host_count};
+    *survey = (struct survey){
+        a, e, answer, arena_calloc(&e->memory, a->host_count, sizeof(struct sample)), a->host_count,
+        0};
     e->handler = &http_unheeding;
     if (!a->host_count)
         answer(survey);
@@ -57,7 +63,7 @@ static void start_survey(struct admin *a, struct http_exchange *e,
 static void answer_readiness(const struct survey *survey)
 {
     struct http_exchange *e = survey->exchange;
-    for (size_t i = 0; i < survey->admin->host_count; i++)
+    for (size_t i = 0; i < survey->count; i++)
         if (!survey->samples[i].serving)
             buf_printf(&e->out, "keyspace %s is not serving\n", survey->samples[i].name);
     bool ready = !e->out.len;
@@ -68,7 +74,7 @@ static void answer_readiness(const struct survey *survey)
 
 static void answer_metrics(const struct survey *survey)
 {
-    admin_write_metrics(&survey->exchange->out, survey->samples, survey->admin->host_count);
+    admin_write_metrics(&survey->exchange->out, survey->samples, survey->count);
     http_reply(survey->exchange, 200, "text/plain; version=0.0.4; charset=utf-8");
 }
 

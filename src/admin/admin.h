@@ -19,6 +19,7 @@ enum status admin_listen(struct admin *a, struct loop *loop, const struct addres
 struct sample {
     const char *name;
     bool serving;
+    bool given_way;
     struct keyspace_stats stats;
 };
 

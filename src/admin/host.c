@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/random.h"
 #include "net/address.h"
 
@@ -22,6 +23,24 @@ static void fail(void *host, const struct error *why)
         return;
     h->failure = *why;
     courier_send(h->owner, &h->report_failure, report_failure);
+}
+
+static void give_way(struct timer *timer)
+{
+    struct host *h = CONTAINER_OF(timer, struct host, give_way);
+    h->protocol->close(h->front_end);
+    h->given_way = true;
+}
+
+static void keyspace_failed(void *host, const struct error *why)
+{
+    struct host *h = host;
+    if (!h->implied || why->status != ST_CONFLICT) {
+        fail(h, why);
+        return;
+    }
+    log_warning("going on without %s: %s", h->protocol->protocol, why->message);
+    timer_start(&h->give_way, 0);
 }
 
 /* Proxies on different machines may well have the same address, such as 127.0.0.1:2181. */
@@ -88,7 +107,8 @@ static void connected(void *host, const struct error *failure)
     config.member_id = member_id_of(config.client_address);
     config.peers = h->store->exclusive ? NULL : &h->peers.network;
     config.random = random_seed();
-    config.failed = fail;
+    config.failed = keyspace_failed;
+    timer_init(&h->give_way, &h->loop.scheduler, give_way);
     config.context = h;
     h->keyspace = keyspace_new(&config, &h->loop.scheduler, h->store, h->front_end->model);
     h->protocol->serve(h->front_end, h->keyspace);
@@ -152,7 +172,9 @@ static void stop(struct errand *errand)
     }
     h->stopping = true;
     timer_stop(&h->sharing_timer);
-    h->protocol->close(h->front_end);
+    timer_stop(&h->give_way);
+    if (!h->given_way)
+        h->protocol->close(h->front_end);
     keyspace_stop(h->keyspace, close_store, h);
 }
 

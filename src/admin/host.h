@@ -14,6 +14,8 @@ struct host {
     const void *protocol_config;
     const struct shared_prefix *shared; /* to be shared once it serves */
     size_t shared_count;
+    /* Nobody named this keyspace, so it gives way if another has the whole store. */
+    bool implied;
     struct store_source *source;
     const char *peer_address; /* NULL on an exclusive store */
     struct courier *owner;
@@ -34,6 +36,8 @@ struct host {
     struct errand stop, report_failure, report_end;
     struct error failure;
     bool stopping;
+    bool given_way;
+    struct timer give_way;
     size_t shared_proposed;
     struct proposal sharing;
     struct timer sharing_timer;

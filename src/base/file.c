@@ -1,9 +1,11 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -101,4 +103,67 @@ enum status file_make_directories(const char *path, struct error *err)
     }
     free(prefix);
     return status;
+}
+
+enum status file_map(const char *path, struct slice *bytes, struct error *err)
+{
+    *bytes = (struct slice){0};
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return failed(err, "read", path);
+    struct stat about;
+    enum status status = fstat(fd, &about) ? failed(err, "read", path) : ST_OK;
+    if (status == ST_OK && !S_ISREG(about.st_mode))
+        status = error_set(err, ST_INVALID, "%s is not a regular file", path);
+    if (status == ST_OK && about.st_size) {
+        void *data = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+        if (data == MAP_FAILED)
+            status = failed(err, "read", path);
+        else
+            *bytes = slice_of(data, (size_t)about.st_size);
+    }
+    close(fd);
+    return status;
+}
+
+void file_unmap(struct slice bytes)
+{
+    if (bytes.len)
+        munmap((void *)bytes.data, bytes.len);
+}
+
+/* One that cannot be looked at counts, so that opening it gives the reason. */
+bool file_exists(const char *path)
+{
+    return access(path, F_OK) == 0 || errno == EACCES;
+}
+
+bool file_is_directory(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
+}
+
+const char *file_join(struct arena *memory, const char *directory, const char *name)
+{
+    bool has_slash = directory[0] && directory[strlen(directory) - 1] == '/';
+    return (const char *)arena_printf(memory, "%s%s%s", directory, has_slash ? "" : "/", name).data;
+}
+
+enum status file_list(const char *directory, struct arena *memory, struct file_names *names,
+                      struct error *err)
+{
+    struct dirent **entries;
+    int count = scandir(directory, &entries, NULL, alphasort);
+    if (count < 0)
+        return failed(err, "read", directory);
+    *names = (struct file_names){arena_calloc(memory, (size_t)count, sizeof(char *)), 0};
+    for (int i = 0; i < count; i++) {
+        if (entries[i]->d_name[0] != '.')
+            names->items[names->count++] =
+                (const char *)arena_dup(memory, slice_of_string(entries[i]->d_name)).data;
+        free(entries[i]);
+    }
+    free(entries);
+    return ST_OK;
 }

@@ -1,6 +1,7 @@
-/* Whole small files. These block, so they are for start-up and for threads of their own. */
+/* Whole files. These block, so they are for start-up and for threads of their own. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/buf.h"
 #include "base/error.h"
 
@@ -13,3 +14,20 @@ enum status file_read_text(const char *path, size_t bytes_max, struct buf *out, 
 enum status file_replace(const char *path, struct slice bytes, struct error *err);
 /* Durably, with any missing parents. */
 enum status file_make_directories(const char *path, struct error *err);
+
+/* A file of any size, mapped for reading. It must not shrink meanwhile. */
+enum status file_map(const char *path, struct slice *bytes, struct error *err);
+void file_unmap(struct slice bytes);
+
+bool file_exists(const char *path);
+bool file_is_directory(const char *path);
+/* DIRECTORY/NAME. */
+const char *file_join(struct arena *memory, const char *directory, const char *name);
+
+struct file_names {
+    const char **items;
+    size_t count;
+};
+/* Those that do not start with a dot, in byte order. */
+enum status file_list(const char *directory, struct arena *memory, struct file_names *names,
+                      struct error *err);

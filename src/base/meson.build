@@ -8,6 +8,7 @@ sources += files(
   'log.c',
   'map.c',
   'memory.c',
+  'progress.c',
   'protobuf.c',
   'protobuf_json.c',
   'scheduler.c',

@@ -2,6 +2,7 @@
 
 #include <openssl/evp.h>
 
+#include <unictype.h>
 #include <unistr.h>
 
 static const char hex_digits[16] = {'0', '1', '2', '3', '4', '5', '6', '7',
@@ -106,4 +107,21 @@ bool text_from_base64(struct buf *out, struct slice text)
     out->len += valid ? text.len * 3 / 4 : 0;
     buf_fini(&standard);
     return valid;
+}
+
+void text_show(struct buf *out, struct slice bytes)
+{
+    while (bytes.len) {
+        struct slice rest = bytes;
+        int32_t c = text_next_code_point(&rest);
+        bool plain = c >= 0 && c != '\\' && uc_is_print((ucs4_t)c) &&
+                     !uc_is_general_category((ucs4_t)c, UC_FORMAT);
+        size_t len = plain ? bytes.len - rest.len : 1;
+        if (plain)
+            buf_append(out, slice_of(bytes.data, len));
+        else
+            buf_printf(out, "\\x%02x", bytes.data[0]);
+        bytes = slice_skip(bytes, len);
+    }
+    *buf_reserve(out, 1) = 0;
 }

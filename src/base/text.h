@@ -23,3 +23,7 @@ struct slice text_trim(struct slice text);
  * and appends nothing if it fails. */
 void text_to_base64(struct buf *out, struct slice bytes, bool url);
 bool text_from_base64(struct buf *out, struct slice text);
+
+/* Any bytes as UTF-8 that is safe to print: controls, backslashes and what is not UTF-8 become
+ * \xNN. A NUL follows. */
+void text_show(struct buf *out, struct slice bytes);

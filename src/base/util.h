@@ -5,6 +5,8 @@
 
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 
+#define TEXT_OF(macro) TEXT_OF_TOKENS(macro)
+#define TEXT_OF_TOKENS(tokens) #tokens
 #define KIB ((size_t)1024)
 #define MIB (1024 * KIB)
 

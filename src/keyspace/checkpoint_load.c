@@ -11,6 +11,7 @@ struct checkpoint_load {
     struct arena key_memory;
     struct keyspace_manifest manifest;
     int32_t chunks_loaded; /* -1 before the manifest */
+    bool of_import;
 };
 
 void checkpoint_abandon_load(struct keyspace *ks)
@@ -90,8 +91,19 @@ static enum status finish(struct checkpoint_load *l, struct error *err)
     ks->position = l->manifest.position;
     ks->checkpoint_sequence = l->manifest.position.sequence;
     ks->checkpoint_size = (uint64_t)l->manifest.bytes;
+    ks->import_unfinished = l->of_import;
     follower_begin(ks);
     return ST_OK;
+}
+
+static void read_chunk(struct checkpoint_load *l)
+{
+    struct keyspace *ks = l->ks;
+    arena_reset(&l->key_memory);
+    l->get = (struct store_get){.key = layout_chunk_key(&ks->layout, &l->key_memory,
+                                                        &l->manifest.position, l->chunks_loaded)};
+    l->read.request.shard = store_route(ks->store, l->get.key);
+    store_read(ks->store, &l->read);
 }
 
 static void was_read(struct store_read *read)
@@ -101,12 +113,7 @@ static void was_read(struct store_read *read)
     struct error err;
     enum status status = ks ? take_answer(l, &err) : ST_CLOSED;
     if (status == ST_OK && ++l->chunks_loaded < l->manifest.chunk_count) {
-        arena_reset(&l->key_memory);
-        l->get =
-            (struct store_get){.key = layout_chunk_key(&ks->layout, &l->key_memory,
-                                                       &l->manifest.position, l->chunks_loaded)};
-        read->request.shard = store_route(ks->store, l->get.key);
-        store_read(ks->store, read);
+        read_chunk(l);
         return;
     }
     if (ks) {
@@ -119,14 +126,20 @@ static void was_read(struct store_read *read)
     free(l);
 }
 
-void checkpoint_load(struct keyspace *ks)
+void checkpoint_load(struct keyspace *ks, const struct keyspace_manifest *import)
 {
     struct checkpoint_load *l = ks->load = xcalloc(1, sizeof *l);
     l->ks = ks;
+    l->read = (struct store_read){
+        .request.shard = journal_shard(ks), .gets = &l->get, .get_count = 1, .done = was_read};
+    if (import) {
+        l->manifest = *import;
+        l->of_import = true;
+        read_chunk(l);
+        return;
+    }
     l->chunks_loaded = -1;
     l->get = (struct store_get){.key = layout_manifest_key(&ks->layout, &l->key_memory, INT64_MAX),
                                 .comparison = STORE_FLOOR};
-    l->read = (struct store_read){
-        .request.shard = journal_shard(ks), .gets = &l->get, .get_count = 1, .done = was_read};
     store_read(ks->store, &l->read);
 }

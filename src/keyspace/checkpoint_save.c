@@ -21,6 +21,7 @@ struct checkpoint_save {
     struct store_put put;
     struct store_range ranges[3];
     struct keyspace *ks; /* NULL once abandoned */
+    struct model *model;
     enum save_state state;
     bool writing;
     bool imaging;
@@ -41,16 +42,22 @@ static void save_free(struct checkpoint_save *s)
     free(s);
 }
 
+static void end_image(struct checkpoint_save *s)
+{
+    s->model->ops->image_end(s->model);
+    s->imaging = s->ks->imaging = false;
+}
+
 void checkpoint_abandon_save(struct keyspace *ks)
 {
     struct checkpoint_save *s = ks->save;
     if (!s)
         return;
+    if (s->imaging)
+        end_image(s);
     ks->save = NULL;
     s->ks = NULL;
     timer_stop(&s->slice);
-    if (s->imaging)
-        ks->model->ops->image_end(ks->model);
     if (!s->writing)
         save_free(s);
 }
@@ -94,12 +101,10 @@ static void put_chunk(struct checkpoint_save *s)
 static void fill_chunk(struct timer *timer)
 {
     struct checkpoint_save *s = CONTAINER_OF(timer, struct checkpoint_save, slice);
-    struct model *model = s->ks->model;
     if (!s->value.len)
         begin_chunk(s, KEYSPACE_SECTION_MODEL);
-    s->imaging = model->ops->image_next(model, &s->value);
-    if (!s->imaging)
-        model->ops->image_end(model);
+    if (!s->model->ops->image_next(s->model, &s->value))
+        end_image(s);
     if (s->imaging && s->value.len < ENTRY_BYTES)
         timer_start(timer, 0);
     else
@@ -156,8 +161,12 @@ static void written(struct store_write *write)
         save_free(s);
         return;
     }
-    if (write->request.error.status != ST_OK) {
-        struct error why = write->request.error;
+    struct error why = write->request.error;
+    if (why.status != ST_OK && keyspace_is_offline(ks)) {
+        import_fail(ks, why.message);
+        return;
+    }
+    if (why.status != ST_OK) {
         log_warning("keyspace %s: checkpoint %" PRId64 " is put off: %s", ks->config.name,
                     s->manifest.position.sequence, why.message);
         ks->checkpoint_due_ms = keyspace_now_ms(ks) + RETRY_AFTER_FAILURE_MS;
@@ -167,10 +176,13 @@ static void written(struct store_write *write)
     }
     arena_reset(&s->key_memory);
     s->value.len = 0;
+    ks->offline.bytes_written = (uint64_t)s->manifest.bytes;
     if (s->state == SAVE_MANIFEST)
         manifest_acknowledged(s);
     if (s->state == SAVE_CHUNKS && s->imaging)
         timer_start(&s->slice, 0);
+    else if (s->state == SAVE_CHUNKS && keyspace_is_offline(ks))
+        import_commit(ks, &s->manifest);
     else if (s->state == SAVE_CHUNKS)
         put_manifest(s);
     else if (s->trim_below && s->shards_trimmed < ks->store->shard_count)
@@ -179,22 +191,17 @@ static void written(struct store_write *write)
         checkpoint_abandon_save(ks);
 }
 
-void checkpoint_save_if_due(struct keyspace *ks)
+static void start_save(struct keyspace *ks, struct model *model)
 {
-    /* Never twice at one position: a late chunk of the first try could land in the second. */
-    if (ks->save || ks->stopped ||
-        ks->journal_bytes < MAX(ks->config.checkpoint_bytes, ks->checkpoint_size) ||
-        ks->position.sequence <= ks->attempted_sequence ||
-        keyspace_now_ms(ks) < ks->checkpoint_due_ms)
-        return;
     struct checkpoint_save *s = ks->save = xcalloc(1, sizeof *s);
     s->ks = ks;
     s->write = (struct store_write){.puts = &s->put, .ranges = s->ranges, .done = written};
     s->manifest.position = ks->position;
     s->journal_bytes = ks->journal_bytes;
-    s->imaging = true;
+    s->model = model;
+    s->imaging = ks->imaging = true;
     ks->attempted_sequence = ks->position.sequence;
-    ks->model->ops->image_begin(ks->model);
+    model->ops->image_begin(model);
     timer_init(&s->slice, ks->scheduler, fill_chunk);
     if (!ks->sharing.prefix_count && !ks->sharing.sessions_by_id.count) {
         timer_start(&s->slice, 0);
@@ -203,4 +210,24 @@ void checkpoint_save_if_due(struct keyspace *ks)
     begin_chunk(s, KEYSPACE_SECTION_SHARING);
     sharing_write_image(ks, &s->value);
     put_chunk(s);
+}
+
+void checkpoint_save_if_due(struct keyspace *ks)
+{
+    /* Never twice at one position: a late chunk of the first try could land in the second. */
+    if (!ks->save && !ks->imaging && !ks->stopped && !keyspace_is_offline(ks) &&
+        ks->journal_bytes >= MAX(ks->config.checkpoint_bytes, ks->checkpoint_size) &&
+        ks->position.sequence > ks->attempted_sequence &&
+        keyspace_now_ms(ks) >= ks->checkpoint_due_ms)
+        start_save(ks, ks->model);
+}
+
+void checkpoint_save_import(struct keyspace *ks)
+{
+    start_save(ks, ks->offline.imported);
+}
+
+void checkpoint_finish_import(struct keyspace *ks)
+{
+    put_manifest(ks->save);
 }

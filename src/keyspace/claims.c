@@ -55,6 +55,14 @@ static void written(struct store_write *write)
         store_read(c->ks->store, &c->read);
 }
 
+static struct slice wanted_prefix(struct claim *c, const struct keyspace_claim_vector *claims)
+{
+    const struct keyspace_config *config = &c->ks->config;
+    if (config->prefix)
+        return slice_of_string(config->prefix);
+    return claims->count ? arena_printf(&c->read.request.memory, "/%s", config->name) : SLICE("");
+}
+
 static void add_claim(struct claim *c, const struct keyspace_claim_vector *claims)
 {
     struct keyspace *ks = c->ks;
@@ -68,7 +76,7 @@ static void add_claim(struct claim *c, const struct keyspace_claim_vector *claim
     keyspace_claim_encode(
         &c->value, &(struct keyspace_claim){.name = slice_of_string(ks->config.name),
                                             .protocol = slice_of_string(ks->model->ops->protocol),
-                                            .prefix = slice_of_string(ks->config.prefix),
+                                            .prefix = wanted_prefix(c, claims),
                                             .id = (int64_t)(random_next(&ks->random) >> 1) | 1,
                                             .secret = slice_of(secret, sizeof secret)});
     seal_end(&c->value);
@@ -97,12 +105,14 @@ static enum status decode_claims(struct claim *c, struct keyspace_claims *all, s
 }
 
 /* Leaves `*own` NULL if the keyspace is new and may be added. */
-static enum status find_claim(const struct keyspace *ks, const struct keyspace_claim_vector *claims,
+static enum status find_claim(struct claim *claim, const struct keyspace_claim_vector *claims,
                               const struct keyspace_claim **own, struct error *err)
 {
-    struct slice prefix = slice_of_string(ks->config.prefix);
+    const struct keyspace *ks = claim->ks;
+    struct slice prefix = wanted_prefix(claim, claims);
     const struct keyspace_claim *rival = NULL;
-    for (const struct keyspace_claim *c = claims->items; c != claims->items + claims->count; c++) {
+    for (int32_t i = 0; i < claims->count; i++) {
+        const struct keyspace_claim *c = &claims->items[i];
         if (slice_equal(c->name, slice_of_string(ks->config.name)))
             *own = c;
         else if (slice_starts_with(prefix, c->prefix) || slice_starts_with(c->prefix, prefix))
@@ -111,11 +121,14 @@ static enum status find_claim(const struct keyspace *ks, const struct keyspace_c
     if (*own && !slice_equal((*own)->protocol, slice_of_string(ks->model->ops->protocol)))
         return error_set(err, ST_INVALID, "the store has it as a keyspace of protocol %.*s, not %s",
                          SLICE_ARG((*own)->protocol), ks->model->ops->protocol);
+    if (!*own && ks->config.use == KEYSPACE_EXPORT)
+        return error_set(err, ST_NOT_FOUND, "the store has no keyspace of that name");
     if (!*own && rival)
-        return error_set(err, ST_IN_USE,
-                         "its record prefix \"%s\" overlaps \"%.*s\", which keyspace %.*s has "
-                         "claimed in this store: give it another store or prefix",
-                         ks->config.prefix, SLICE_ARG(rival->prefix), SLICE_ARG(rival->name));
+        return error_set(err, ST_CONFLICT,
+                         "its record prefix \"%.*s\" overlaps \"%.*s\", which keyspace %.*s has "
+                         "claimed in this store: give it another store%s",
+                         SLICE_ARG(prefix), SLICE_ARG(rival->prefix), SLICE_ARG(rival->name),
+                         rival->prefix.len ? " or prefix" : "");
     return ST_OK;
 }
 
@@ -127,8 +140,7 @@ static void was_read(struct store_read *read)
     struct keyspace_claims all;
     const struct keyspace_claim *own = NULL;
     struct error err;
-    if (decode_claims(c, &all, &err) ||
-        (all.claims.count && find_claim(c->ks, &all.claims, &own, &err))) {
+    if (decode_claims(c, &all, &err) || find_claim(c, &all.claims, &own, &err)) {
         keyspace_fail(c->ks, &err);
     } else if (own) {
         keyspace_claimed(c->ks, own);

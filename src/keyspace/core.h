@@ -11,12 +11,15 @@
 
 #include "keyspace/keyspace.h"
 #include "keyspace/layout.h"
+#include "keyspace/offline.h"
 
 enum {
     ENTRY_BYTES = 1 * MIB, /* also of a chunk */
     RETRY_MS = 100,
     /* On a shared store the sequencer appends at least this often, to show that it lives. */
     HEARTBEAT_MS = 500,
+    /* A sequencer that has appended nothing for this long is taken for dead. */
+    SILENCE_MS = 5 * HEARTBEAT_MS,
 };
 
 enum phase {
@@ -86,6 +89,17 @@ struct sharing {
     struct map sessions_by_owner, sessions_by_id;
 };
 
+struct offline {
+    bool current;
+    int64_t first_sequence; /* where the journal ended when it was first read to its end */
+    uint64_t first_read_ms;
+    struct model *imported;
+    int64_t imported_after; /* the last entry that the importer's caller knew of */
+    enum import_stage stage;
+    uint64_t bytes_written;
+    uint64_t first_failure_ms, last_failure_ms;
+};
+
 struct keyspace {
     struct keyspace_config config;
     struct scheduler *scheduler;
@@ -134,6 +148,11 @@ struct keyspace {
     uint64_t checkpoint_size;
     uint64_t journal_bytes; /* since that checkpoint */
     uint64_t checkpoints;
+    bool imaging; /* the model has one image at a time, for a checkpoint or a backup */
+    size_t backup_count;
+    /* It holds an import that has no manifest, and nothing since. */
+    bool import_unfinished;
+    struct offline offline;
 
     struct sharing sharing;
     struct gate *gate;
@@ -170,7 +189,8 @@ void keyspace_fail(struct keyspace *ks, const struct error *why);
 /* Notes a request that the store has failed. False if that has ended the keyspace. */
 bool keyspace_survives(struct keyspace *ks, const struct error *why);
 void keyspace_claimed(struct keyspace *ks, const struct keyspace_claim *claim);
-void keyspace_reload(struct keyspace *ks);
+/* From the checkpoint that an import has journalled, or with NULL from the newest manifest. */
+void keyspace_reload(struct keyspace *ks, const struct keyspace_manifest *import);
 void keyspace_retry_later(struct keyspace *ks);
 void keyspace_lead(struct keyspace *ks);
 void keyspace_end_epoch(struct keyspace *ks, const char *why);
@@ -306,8 +326,26 @@ void forwarder_new_epoch(struct keyspace *ks);
 
 /* checkpoint_load.c and checkpoint_save.c */
 
-void checkpoint_load(struct keyspace *ks);
+void checkpoint_load(struct keyspace *ks, const struct keyspace_manifest *import);
 void checkpoint_abandon_load(struct keyspace *ks);
 /* Between batches. */
 void checkpoint_save_if_due(struct keyspace *ks);
 void checkpoint_abandon_save(struct keyspace *ks);
+/* An import's checkpoint waits after its chunks, until the second. */
+void checkpoint_save_import(struct keyspace *ks);
+void checkpoint_finish_import(struct keyspace *ks);
+
+/* offline.c */
+static inline bool keyspace_is_offline(const struct keyspace *ks)
+{
+    return ks->config.use != KEYSPACE_SERVE;
+}
+void offline_caught_up(struct keyspace *ks);
+/* Whether a store that has failed a request is worth more waiting. */
+bool offline_has_patience(struct keyspace *ks, const struct error *why);
+void import_begin(struct keyspace *ks);
+void import_commit(struct keyspace *ks, const struct keyspace_manifest *manifest);
+/* The journal's item. False if it cannot be read. The keyspace may have begun to reload. */
+bool import_apply(struct keyspace *ks, struct slice body);
+void import_tick(struct keyspace *ks);
+void import_fail(struct keyspace *ks, const char *why);

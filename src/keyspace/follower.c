@@ -6,8 +6,6 @@
 #include "keyspace/append.h"
 
 enum {
-    /* A sequencer that has appended nothing for this long is taken for dead. */
-    SILENCE_MS = 5 * HEARTBEAT_MS,
     /* Each follower leaves those of lower rank this long to take over first. */
     TURN_MS = 300,
     LINK_FAILURES_BEFORE_TAKEOVER = 2,
@@ -94,6 +92,9 @@ static void caught_up(struct keyspace *ks)
         keyspace_lead(ks);
     } else if (f->read_again) {
         follower_read_soon(ks, 0);
+    } else if (keyspace_is_offline(ks) && !ks->offline.imported) {
+        offline_caught_up(ks);
+        timer_start(&f->timer, POLL_MS);
     } else if (should_take_over(ks)) {
         append_opening(ks);
     } else {

@@ -16,7 +16,7 @@ enum {
 
 void keyspace_set_serving(struct keyspace *ks, bool serving)
 {
-    if (ks->serving == serving || (serving && ks->stopped))
+    if (ks->serving == serving || (serving && (ks->stopped || keyspace_is_offline(ks))))
         return;
     ks->serving = serving;
     list_for_each (link, &ks->observers) {
@@ -59,7 +59,10 @@ void keyspace_fail(struct keyspace *ks, const struct error *why)
 
 bool keyspace_survives(struct keyspace *ks, const struct error *why)
 {
-    if (why->status == ST_CORRUPT || why->status == ST_BAD_FORMAT) {
+    if (ks->phase == PHASE_ENDED)
+        return false;
+    if (why->status == ST_CORRUPT || why->status == ST_BAD_FORMAT ||
+        (keyspace_is_offline(ks) && !offline_has_patience(ks, why))) {
         keyspace_fail(ks, why);
         return false;
     }
@@ -82,7 +85,7 @@ static void retry(struct timer *timer)
     if (ks->phase == PHASE_CLAIMING)
         claim_start(ks);
     else
-        keyspace_reload(ks);
+        keyspace_reload(ks, NULL);
 }
 
 void keyspace_retry_later(struct keyspace *ks)
@@ -100,33 +103,41 @@ void keyspace_claimed(struct keyspace *ks, const struct keyspace_claim *claim)
         peers->context = ks;
         peers->join(peers, ks->id, arena_dup(&ks->memory, claim->secret));
     }
-    keyspace_reload(ks);
+    keyspace_reload(ks, NULL);
 }
 
-void keyspace_reload(struct keyspace *ks)
+void keyspace_reload(struct keyspace *ks, const struct keyspace_manifest *import)
 {
     leave_phase(ks, PHASE_LOADING);
     keyspace_set_serving(ks, false);
     sequencer_void_batches(ks);
     replay_reset(ks);
-    checkpoint_load(ks);
+    checkpoint_load(ks, import);
 }
 
 void keyspace_lead(struct keyspace *ks)
 {
     leave_phase(ks, PHASE_LEADING);
-    log_info("keyspace %s: sequencer of epoch %" PRId64, ks->config.name, ks->position.epoch);
     ks->disk_full = false;
     sequencer_begin(ks);
     gate_open(ks);
     projector_start(ks);
     followers_review(ks);
+    if (keyspace_is_offline(ks)) {
+        import_begin(ks);
+        return;
+    }
+    log_info("keyspace %s: sequencer of epoch %" PRId64, ks->config.name, ks->position.epoch);
     keyspace_set_serving(ks, true);
 }
 
 void keyspace_end_epoch(struct keyspace *ks, const char *why)
 {
     assert(ks->phase == PHASE_LEADING);
+    if (keyspace_is_offline(ks)) {
+        import_fail(ks, why);
+        return;
+    }
     log_warning("keyspace %s: epoch %" PRId64 " ends: %s", ks->config.name, ks->position.epoch,
                 why);
     leave_phase(ks, PHASE_FOLLOWING);
@@ -170,7 +181,9 @@ static void tick(struct timer *timer)
         keyspace_set_serving(ks, false);
     }
     proposals_expire(ks);
-    ks->sequencer.deadlines_due = true;
+    /* No client can renew a session or lease during an import. */
+    ks->sequencer.deadlines_due = !keyspace_is_offline(ks);
+    import_tick(ks);
     task_post(&ks->dispatch);
 }
 

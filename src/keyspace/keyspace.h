@@ -16,17 +16,28 @@ enum {
 
 struct keyspace;
 
+/* The last two are keyspace/offline.h's. */
+enum keyspace_use {
+    KEYSPACE_SERVE,
+    KEYSPACE_EXPORT,
+    KEYSPACE_IMPORT
+};
+
 /* Strings are borrowed for the keyspace's life. */
 struct keyspace_config {
-    const char *name;          /* [a-z0-9_-]+ */
-    const char *prefix;        /* of its records, if it is new; otherwise the stored one holds */
+    enum keyspace_use use;
+    const char *name; /* [a-z0-9_-]+ */
+    /* Of its records, if it is new; otherwise the stored one holds. NULL: none in a store that has
+     * no other keyspace, and otherwise /NAME. */
+    const char *prefix;
     uint64_t checkpoint_bytes; /* the least journal between checkpoints */
     uint64_t record_lag_ms;    /* writers are slowed as the records near this far behind */
     const char *client_address;
     uint64_t member_id;         /* positive, and the same each time that this proxy starts */
     struct peer_network *peers; /* NULL on an exclusive store */
     uint64_t random;            /* fresh for each keyspace_new */
-    /* The keyspace cannot go on, as when its journal is corrupt. It still needs stopping. */
+    /* The keyspace cannot go on, as when its journal is corrupt; ST_CONFLICT if another has its
+     * prefix. It still needs stopping. */
     void (*failed)(void *context, const struct error *);
     void *context;
 };

@@ -30,6 +30,12 @@ static void work(struct timer *timer)
 {
     struct projector *p = CONTAINER_OF(timer, struct projector, timer);
     struct record_list *dirty = &table_of(p)->dirty;
+    /* With no client waiting, all keys can be gathered and sorted, which the store takes faster. */
+    bool in_bulk = keyspace_is_offline(p->ks);
+    if (in_bulk && p->audit) {
+        timer_start(timer, 1);
+        return;
+    }
     if (p->taken == p->sweep.count) {
         free(p->sweep.items);
         p->sweep = *dirty;
@@ -41,7 +47,7 @@ static void work(struct timer *timer)
     if (p->taken == p->sweep.count)
         return;
     if (p->taken == p->sorted) {
-        p->sorted = MIN(p->sweep.count, p->taken + SORTED_AT_ONCE);
+        p->sorted = in_bulk ? p->sweep.count : MIN(p->sweep.count, p->taken + SORTED_AT_ONCE);
         qsort(p->sweep.items + p->taken, p->sorted - p->taken, sizeof(struct record *),
               compare_records);
     }
@@ -117,7 +123,8 @@ void projector_inspect(struct projector *p, struct slice key)
 void projector_note_repair(struct projector *p, struct slice key, const char *fault)
 {
     struct keyspace *ks = p->ks;
-    if (++ks->record_repairs <= REPAIRS_LOGGED || ks->record_repairs % 1000 == 0)
+    if ((++ks->record_repairs <= REPAIRS_LOGGED || ks->record_repairs % 1000 == 0) &&
+        !keyspace_is_offline(ks))
         log_info("keyspace %s: repair %" PRIu64 ": the record of %.*s %s", ks->config.name,
                  ks->record_repairs, SLICE_ARG(key), fault);
 }

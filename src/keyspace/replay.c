@@ -50,6 +50,7 @@ static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struc
     bool readable = !in->failed;
     if (readable && kind == KEYSPACE_ITEM_EFFECTS) {
         ks->transactions++;
+        ks->import_unfinished = false;
         return ks->model->ops->apply(ks->model, body, err);
     }
     if (readable && kind == KEYSPACE_ITEM_TICKET)
@@ -58,6 +59,8 @@ static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struc
         readable = roster_apply(ks, body);
     else if (readable && (kind == KEYSPACE_ITEM_PREFIXES || kind == KEYSPACE_ITEM_SESSION))
         readable = sharing_apply(ks, kind, body);
+    else if (readable && kind == KEYSPACE_ITEM_IMPORT)
+        readable = import_apply(ks, body);
     else if (readable)
         return error_set(err, ST_BAD_FORMAT,
                          "has an item of kind %u, from a format version later than this release's",
@@ -85,6 +88,8 @@ bool replay_batch(struct keyspace *ks, struct slice items, struct batch *own)
     for (size_t applied = 1; in.rest.len; applied++) {
         if (apply_item(ks, &in, &err) != ST_OK)
             return fail(ks, ks->position.sequence, &err);
+        if (ks->phase == PHASE_LOADING)
+            return false;
         complete_proposals(own, applied);
     }
     if (own)
@@ -145,7 +150,7 @@ static bool handle_gap(struct keyspace *ks)
     }
     log_warning("keyspace %s: journal entry %" PRId64 " has been trimmed; loading a checkpoint",
                 ks->config.name, ks->position.sequence + 1);
-    keyspace_reload(ks);
+    keyspace_reload(ks, NULL);
     return false;
 }
 
@@ -172,6 +177,7 @@ void replay_reset(struct keyspace *ks)
     ks->model->ops->reset(ks->model);
     ks->position = (struct keyspace_position){0};
     ks->opener = 0;
+    ks->offline.current = false;
     ks->journal_bytes = 0;
     buf_fini(&ks->partial);
     roster_reset(ks);

@@ -40,7 +40,9 @@ static void set_members(struct keyspace *ks, const struct keyspace_proxy *proxie
         listed |= ks->members[i].self;
         ks->rank += i > 0 && ks->members[i].id < ks->config.member_id;
     }
-    ks->sequencer_address = count ? ks->members[0].peer_address : NULL;
+    /* An import has none, and is waited for. */
+    ks->sequencer_address =
+        count && proxies[0].peer_address.len ? ks->members[0].peer_address : NULL;
     struct keyspace_proxy self = roster_self(ks);
     if (!listed)
         add_member(ks, &self, false);

@@ -54,16 +54,38 @@ static void poll_once(struct loop *loop)
     uv_run(&loop->uv, idle_ms == 0 ? UV_RUN_NOWAIT : UV_RUN_ONCE);
 }
 
+static void turn(struct loop *loop)
+{
+    poll_once(loop);
+    /* Input first: heartbeats that waited in sockets count before deadlines are judged. */
+    scheduler_run_tasks(&loop->scheduler);
+    scheduler_run_timers(&loop->scheduler);
+}
+
 void loop_run(struct loop *loop)
 {
     scheduler_run_tasks(&loop->scheduler);
-    while (!loop->stopping) {
-        poll_once(loop);
-        /* Input first: heartbeats that waited in sockets count before deadlines are judged. */
-        scheduler_run_tasks(&loop->scheduler);
-        scheduler_run_timers(&loop->scheduler);
-    }
+    while (!loop->stopping)
+        turn(loop);
     loop->stopping = false;
+}
+
+static void only_wake(struct timer *timer)
+{
+    (void)timer;
+}
+
+bool loop_run_until(struct loop *loop, bool (*met)(void *context), void *context,
+                    uint64_t timeout_ms)
+{
+    struct timer deadline;
+    timer_init(&deadline, &loop->scheduler, only_wake);
+    timer_start(&deadline, timeout_ms);
+    scheduler_run_tasks(&loop->scheduler);
+    while (!met(context) && timer_running(&deadline))
+        turn(loop);
+    timer_stop(&deadline);
+    return met(context);
 }
 
 void loop_stop(struct loop *loop)

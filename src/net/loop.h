@@ -24,6 +24,9 @@ enum status loop_init(struct loop *loop, struct error *err);
 
 /* Runs until loop_stop. May be called again afterwards. */
 void loop_run(struct loop *loop);
+/* For a command with one thing to do: runs until `met`, or returns false once the time is up. */
+bool loop_run_until(struct loop *loop, bool (*met)(void *context), void *context,
+                    uint64_t timeout_ms);
 /* Loop thread only. */
 void loop_stop(struct loop *loop);
 

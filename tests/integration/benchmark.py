@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import os
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +17,7 @@ from harness.zookeeper import ZooKeeper
 
 THROUGHPUT_KEYS = 200_000
 FAIL_OVER_KEYS = 1_000_000
+IMPORT_KEYS = (100_000, 1_000_000, 10_000_000)
 RUNS = 3
 SECONDS = 3
 
@@ -109,7 +113,47 @@ def on_oxia(directory):
             part(store, directory)
 
 
-PARTS = {"throughput": throughput, "oxia": on_oxia}
+def timed(*argv):
+    """Seconds, and peak resident MiB."""
+    start = time.monotonic()
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, argv
+    return time.monotonic() - start, usage.ru_maxrss / 1024
+
+
+def boot(directory):
+    start = time.monotonic()
+    with ZooKeeper(directory, heap="8g", quick=False):
+        return time.monotonic() - start
+
+
+def import_and_boot(directory, keys):
+    original, copy, store = (directory / name for name in ("original", "copy", "store"))
+    with ZooKeeper(original, heap="8g", quick=False) as real:
+        bench("zk", real.port, keys, "--workload=insert", "--value-bytes=100")
+        real.stop()
+    boots, imports = [], []
+    for _ in range(RUNS):
+        shutil.copytree(original, copy)
+        os.sync()
+        boots.append(boot(copy))
+        shutil.rmtree(copy)
+        imports.append(timed(binary("oxbridge"), "import", "zookeeper", original, "--store", store))
+        shutil.rmtree(store)
+    shutil.rmtree(original)
+    seconds, memory = zip(*imports, strict=True)
+    cells = [f"{keys:,}", spread(boots, ".1f"), spread(seconds, ".1f"), spread(memory)]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def importing(directory):
+    print("| znodes | ZooKeeper's boot, s | import, s | import's peak memory, MiB |")
+    for keys in IMPORT_KEYS:
+        import_and_boot(directory, keys)
+
+
+PARTS = {"throughput": throughput, "oxia": on_oxia, "import": importing}
 
 if __name__ == "__main__":
     names = sys.argv[1:] or list(PARTS)

@@ -17,6 +17,9 @@ enum {
     ETCD_LEASE_TTL_S_MIN = 2
 };
 
+#define ETCD_QUOTA_BYTES_DEFAULT (UINT64_C(2) << 30)
+#define ETCD_LEASE_TTL_S_MAX INT64_C(9000000000)
+
 struct kv_key {
     struct record record;
     struct kv_version *newest;

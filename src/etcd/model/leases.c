@@ -2,8 +2,6 @@
 #include "base/memory.h"
 #include "etcd/model/internal.h"
 
-#define TTL_S_MAX INT64_C(9000000000)
-
 static struct slice id_of(const void *lease)
 {
     return slice_of(&((const struct kv_lease *)lease)->id, sizeof(int64_t));
@@ -166,7 +164,7 @@ enum etcd_error kv_grant(struct kv_txn *txn, const void *request)
     enum etcd_error error = kv_permit_login(txn->control, txn->caller);
     if (error || (error = kv_check_space(txn)))
         return error;
-    if (r->ttl > TTL_S_MAX)
+    if (r->ttl > ETCD_LEASE_TTL_S_MAX)
         return ETCD_TTL_TOO_LARGE;
     if (!r->id || kv_lease_ttl_s(txn->kv, r->id))
         return ETCD_LEASE_EXISTS;

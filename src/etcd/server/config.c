@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "etcd/model/kv.h"
 
 #define AT(member) offsetof(struct etcd_config, member)
 
@@ -13,8 +14,6 @@ enum {
     REQUEST_BYTES_MOST = 12 * MIB,
     HOUR_MS = 3600000,
 };
-
-#define QUOTA_BYTES_DEFAULT (UINT64_C(2) << 30)
 
 const struct setting etcd_settings[] = {
     {"etcd-listen", SETTING_TEXT, AT(listen), "ADDR",
@@ -207,7 +206,7 @@ static enum status configure_tokens(struct settings *s, struct error *err)
 enum status etcd_configure(struct settings *s, struct error *err)
 {
     struct etcd_config *c = s->values;
-    c->quota_bytes = c->quota_bytes ? c->quota_bytes : QUOTA_BYTES_DEFAULT;
+    c->quota_bytes = c->quota_bytes ? c->quota_bytes : ETCD_QUOTA_BYTES_DEFAULT;
     if (configure_listeners(c, err) || configure_advertising(s, err) || configure_tls(c, err) ||
         configure_compaction(c, err) || configure_tokens(s, err))
         return err->status;

@@ -71,7 +71,7 @@ static void refuse_membership(struct etcd_call *call)
 static void refuse_unsupported(struct etcd_call *call)
 {
     rpc_finish(call->rpc, GRPC_UNIMPLEMENTED,
-               "oxbridge: a proxy has no database file to snapshot or downgrade");
+               "oxbridge: a proxy has no database file to downgrade");
 }
 
 static void describe_alarms(Etcdserverpb__StatusResponse *response, const struct etcd_control *c,
@@ -207,7 +207,6 @@ const struct etcd_method etcd_maintenance_methods[] = {
     {CLUSTER("MemberPromote"), "cluster/member/promote", EMPTY, EMPTY, refuse_membership, 0},
     {MAINTENANCE("MoveLeader"), "maintenance/transfer-leadership", EMPTY, EMPTY, refuse_membership,
      0},
-    {MAINTENANCE("Snapshot"), "maintenance/snapshot", EMPTY, EMPTY, refuse_unsupported, 0},
     {MAINTENANCE("Downgrade"), "maintenance/downgrade", EMPTY, EMPTY, refuse_unsupported, 0},
     {MAINTENANCE("Status"), "maintenance/status", ETCD_TYPE(status_request),
      ETCD_TYPE(status_response), status, 0},

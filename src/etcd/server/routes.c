@@ -6,9 +6,9 @@ enum {
     HELD_MAX = 100000
 };
 
-static const struct etcd_method *const tables[] = {etcd_kv_methods,          etcd_watch_methods,
-                                                   etcd_lease_methods,       etcd_auth_methods,
-                                                   etcd_maintenance_methods, etcd_lock_methods};
+static const struct etcd_method *const tables[] = {
+    etcd_kv_methods,          etcd_watch_methods, etcd_lease_methods,   etcd_auth_methods,
+    etcd_maintenance_methods, etcd_lock_methods,  etcd_snapshot_methods};
 
 /* A request that waits for the keyspace, as it would for an election in etcd. */
 struct held {

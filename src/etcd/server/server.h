@@ -148,7 +148,7 @@ void etcd_serving_changed(struct keyspace_observer *observer, bool serving);
 
 /* Each table ends with a row that has no path. */
 extern const struct etcd_method etcd_kv_methods[], etcd_watch_methods[], etcd_lease_methods[],
-    etcd_auth_methods[], etcd_maintenance_methods[], etcd_lock_methods[];
+    etcd_auth_methods[], etcd_maintenance_methods[], etcd_lock_methods[], etcd_snapshot_methods[];
 
 #define ETCD_TYPE(name) (&etcdserverpb__##name##__descriptor)
 #define ETCD_UNARY(path)                                                                           \

@@ -262,3 +262,14 @@ enum zk_code acl_resolve(const struct zookeeper_zk_acl_vector *requested, struct
     buf_fini(&seen.scratch);
     return code;
 }
+
+bool acl_is_masked(const struct acl *acl)
+{
+    for (int32_t i = 0; i < acl->entries.count; i++) {
+        struct zk_id id = acl->entries.items[i].id;
+        if (slice_equal(id.scheme, SLICE("digest")) && id.id.len >= 2 &&
+            slice_equal(slice_skip(id.id, id.id.len - 2), SLICE(":x")))
+            return true;
+    }
+    return false;
+}

@@ -33,3 +33,5 @@ bool acl_allows(const struct acl *acl, int32_t permissions, struct slice identit
 /* Appends the list that a create or setACL stores, or returns its error. */
 enum zk_code acl_resolve(const struct zookeeper_zk_acl_vector *requested, struct slice identities,
                          struct buf *out);
+/* Whether it is as a server shows it without ADMIN, with x in place of each digest's hash. */
+bool acl_is_masked(const struct acl *acl);

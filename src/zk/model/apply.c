@@ -116,9 +116,11 @@ static bool apply_session(struct zk_tree *t, struct jute_reader *in)
     struct zk_session_item item;
     if (!zk_session_item_decode(in, &item))
         return false;
-    t->last_session_id = MAX(t->last_session_id, item.id);
-    set_session(t, zk_hold_session(t, item.id),
-                (struct zk_session_state){true, item.timeout_ms, item.attachment});
+    struct zk_session *s = zk_hold_session(t, item.id);
+    /* Not for one that is resumed: the ids after an imported one belong to other clients. */
+    if (!s->applied.open)
+        t->last_session_id = MAX(t->last_session_id, item.id);
+    set_session(t, s, (struct zk_session_state){true, item.timeout_ms, item.attachment});
     return true;
 }
 

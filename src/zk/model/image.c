@@ -6,6 +6,15 @@ enum {
     STEP_BYTES = 256 * KIB
 };
 
+struct zk_node_item zk_item_of(const struct zk_tree *t, const struct znode *n)
+{
+    const struct zk_attributes *a = &n->applied;
+    return (struct zk_node_item){zk_node_path(n), zk_node_data(n), acl_stored(&t->acls, a->acl),
+                                 a->czxid,        a->mzxid,        a->pzxid,
+                                 a->ctime,        a->mtime,        a->owner,
+                                 a->version,      a->cversion,     a->aversion};
+}
+
 static void write_node(struct zk_tree *t, struct znode *n, struct buf *out)
 {
     struct zk_attributes *a = &n->applied;
@@ -13,10 +22,8 @@ static void write_node(struct zk_tree *t, struct znode *n, struct buf *out)
         return;
     a->image = t->image;
     jute_write_byte(out, ZK_IMAGE_NODE);
-    zk_node_item_encode(
-        out, &(struct zk_node_item){zk_node_path(n), zk_node_data(n), acl_stored(&t->acls, a->acl),
-                                    a->czxid, a->mzxid, a->pzxid, a->ctime, a->mtime, a->owner,
-                                    a->version, a->cversion, a->aversion});
+    struct zk_node_item item = zk_item_of(t, n);
+    zk_node_item_encode(out, &item);
 }
 
 void zk_image_preserve(struct zk_tree *t, struct znode *n)

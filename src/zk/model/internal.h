@@ -38,6 +38,7 @@ void zk_tree_clear(struct zk_tree *t);
 /* After clearing: the empty indexes, and then the built-in nodes. */
 void zk_tree_prepare(struct zk_tree *t);
 void zk_tree_plant(struct zk_tree *t);
+void zk_write_config_acl(struct buf *out);
 struct znode *zk_hold(struct zk_tree *t, struct slice path);
 void zk_release_if_unused(struct zk_tree *t, struct znode *n);
 /* The session that owns it exists. */
@@ -100,6 +101,7 @@ enum status zk_apply(struct model *m, struct slice effects, struct error *err);
 
 /* image.c */
 
+struct zk_node_item zk_item_of(const struct zk_tree *t, const struct znode *n);
 /* Before any change to a node that exists. */
 void zk_image_preserve(struct zk_tree *t, struct znode *n);
 void zk_image_begin(struct model *m);
@@ -111,6 +113,9 @@ enum status zk_load_end(struct model *m, struct error *err);
 /* quota.c: the nodes under /zookeeper/quota. */
 
 bool zk_quota_is_limit(struct slice path);
+bool zk_quota_is_stats(struct slice path);
+/* Of every quota, from the tree itself. */
+void zk_quota_recount(struct zk_tree *t);
 bool zk_quota_exceeded(struct zk_tree *t, struct slice path, int64_t more_nodes,
                        int64_t more_bytes);
 /* After a node has been created, changed or deleted. */

@@ -19,6 +19,11 @@ bool zk_quota_is_limit(struct slice path)
     return is_quota_node(path, SLICE(LIMITS));
 }
 
+bool zk_quota_is_stats(struct slice path)
+{
+    return is_quota_node(path, SLICE(STATS));
+}
+
 static struct znode *quota_node(struct zk_tree *t, struct slice path, const char *name)
 {
     return zk_find(t, arena_printf(&t->scratch, QUOTA_ROOT "%.*s/%s", SLICE_ARG(path), name));
@@ -89,12 +94,21 @@ static void count_subtree(struct zk_tree *t, struct slice stats_path)
 
 void zk_quota_account(struct zk_tree *t, struct slice path, int64_t more_nodes, int64_t more_bytes)
 {
-    if (more_nodes > 0 && is_quota_node(path, SLICE(STATS)))
+    if (more_nodes > 0 && zk_quota_is_stats(path))
         count_subtree(t, path);
     struct slice top = governing_path(t, path);
     struct znode *stats = top.len ? quota_node(t, top, STATS) : NULL;
     if (stats)
         set_stats(t, stats, figure(stats, "count") + more_nodes,
                   figure(stats, "bytes") + more_bytes);
+    arena_reset(&t->scratch);
+}
+
+void zk_quota_recount(struct zk_tree *t)
+{
+    const struct znode *top = zk_find(t, SLICE(QUOTA_ROOT));
+    for (const struct znode *n = top; n; n = zk_walk(top, n))
+        if (zk_quota_is_stats(zk_node_path(n)))
+            count_subtree(t, zk_node_path(n));
     arena_reset(&t->scratch);
 }

@@ -206,12 +206,17 @@ void zk_tree_prepare(struct zk_tree *t)
     map_init(&t->reapable, path_of, seed);
 }
 
+void zk_write_config_acl(struct buf *out)
+{
+    jute_write_int(out, 1);
+    zk_acl_encode(out, &(struct zk_acl){ZK_PERM_READ, {SLICE("world"), SLICE("anyone")}});
+}
+
 void zk_tree_plant(struct zk_tree *t)
 {
     const struct slice open = {0};
     struct buf read_only = {0};
-    jute_write_int(&read_only, 1);
-    zk_acl_encode(&read_only, &(struct zk_acl){ZK_PERM_READ, {SLICE("world"), SLICE("anyone")}});
+    zk_write_config_acl(&read_only);
     t->root = plant(t, NULL, SLICE("/"), open);
     struct znode *own = plant(t, t->root, SLICE("/zookeeper"), open);
     plant(t, own, SLICE("/zookeeper/quota"), open);

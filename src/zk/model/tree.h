@@ -14,6 +14,8 @@
 #define ZK_OWNER_TTL ((int64_t)(UINT64_C(0xff) << 56)) /* plus the milliseconds */
 #define ZK_TTL_MS_MAX ((INT64_C(1) << 40) - 1)
 
+#define ZK_QUOTA_BYTES_DEFAULT 8589934592
+
 /* All of a node that a write depends on. */
 struct zk_attributes {
     struct acl *acl; /* NULL: there is no such node */

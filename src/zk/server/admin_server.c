@@ -1,4 +1,4 @@
-/* The commands of ZooKeeper's AdminServer that only read, as GET /commands/NAME. */
+/* The commands of ZooKeeper's AdminServer that change nothing, as GET /commands/NAME. */
 #include <ctype.h>
 
 #include "base/text.h"
@@ -209,7 +209,11 @@ void zk_admin_requested(void *server, struct http_exchange *e)
         for (const struct command *c = commands; c != commands + ARRAY_LEN(commands); c++)
             buf_printf(&e->out, "<a href=\"/commands/%.*s\">%.*s</a>\n<br/>\n",
                        SLICE_ARG(first_name(c)), SLICE_ARG(first_name(c)));
+        buf_printf(&e->out, "<a href=\"/commands/snapshot\">snapshot</a>\n<br/>\n");
         http_reply(e, 200, "text/html");
+    } else if (slice_equal(e->path, SLICE("/commands/snapshot")) ||
+               slice_equal(e->path, SLICE("/commands/snap"))) {
+        zk_serve_snapshot(server, e);
     } else if (slice_starts_with(e->path, prefix)) {
         json_t *object = answer(server, slice_skip(e->path, prefix.len));
         char *text = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(6));

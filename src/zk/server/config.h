@@ -10,6 +10,7 @@ struct zk_config {
     const char *listen;
     const char *tls_listen;
     const char *admin_server_listen;
+    bool snapshot_command;
     const char *advertise;
     const char *zoo_cfg;
     struct zk_rules rules;

@@ -16,6 +16,7 @@ static void close_server(struct front_end *f)
     struct zk_server *s = server_of(f);
     listener_close(s->plain_listener);
     listener_close(s->tls_listener);
+    zk_end_downloads(s);
     http_server_close(s->admin_server);
     zk_clients_close(s);
     timer_stop(&s->renewal_timer);
@@ -72,6 +73,7 @@ static struct front_end *open_server(const void *config, struct loop *loop, uint
     s->tree_observer = (struct zk_observer){zk_node_changed, zk_session_changed};
     s->tree->observer = &s->tree_observer;
     s->front_end = (struct front_end){&zk_front_end, &s->tree->model, s->config->client_address};
+    list_init(&s->downloads);
     zk_clients_init(s);
     zk_renewals_init(s);
     zk_watches_init(s);

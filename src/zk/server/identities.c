@@ -48,7 +48,7 @@ void zk_identify(struct zk_client *c)
 }
 
 /* Any password is taken: a wrong one is an identity that no ACL names. */
-static bool add_digest(struct zk_client *c, struct slice credentials)
+bool zk_add_digest(struct zk_client *c, struct slice credentials)
 {
     uint8_t hash[SHA_DIGEST_LENGTH];
     uint8_t encoded[2 * SHA_DIGEST_LENGTH];
@@ -74,7 +74,7 @@ void zk_authenticate(struct zk_client *c, int32_t xid, struct jute_reader *in)
     }
     bool passed = slice_equal(request.scheme, SLICE("ip"));
     if (slice_equal(request.scheme, SLICE("digest")))
-        passed = request.credentials.data && add_digest(c, request.credentials);
+        passed = request.credentials.data && zk_add_digest(c, request.credentials);
     else if (slice_equal(request.scheme, SLICE("x509")))
         passed = add_certificate(c);
     zk_reply_end(c, zk_reply_begin(c, xid, 0), passed ? ZK_OK : ZK_AUTH_FAILED);

@@ -71,6 +71,7 @@ struct zk_server {
     struct tls_context *tls;
     struct listener *plain_listener, *tls_listener;
     struct http_server *admin_server;
+    struct list downloads; /* of snapshots */
     uint64_t random;
     uint64_t started_ms;
 
@@ -175,6 +176,8 @@ enum zk_code zk_edit_watch(struct zk_client *c, int32_t opcode, struct jute_read
 void zk_identify(struct zk_client *c);
 /* False past the limit. */
 bool zk_add_identity(struct zk_client *c, const char *scheme, struct slice id);
+/* From USER:PASSWORD. */
+bool zk_add_digest(struct zk_client *c, struct slice credentials);
 void zk_authenticate(struct zk_client *c, int32_t xid, struct jute_reader *in);
 bool zk_authenticated_enough(const struct zk_client *c);
 enum zk_code zk_who_am_i(struct zk_client *c, int32_t opcode, struct jute_reader *in,
@@ -188,6 +191,10 @@ void zk_sasl_free(struct zk_sasl *sasl);
 /* admin_server.c */
 
 void zk_admin_requested(void *server, struct http_exchange *e);
+
+/* snapshot_command.c */
+void zk_serve_snapshot(struct zk_server *s, struct http_exchange *e);
+void zk_end_downloads(struct zk_server *s);
 
 /* words.c. False if the four bytes are no word. */
 

@@ -154,6 +154,7 @@ static enum status apply_plain_settings(struct properties *p, struct error *err)
         {"extendedTypesEnabled", "zk-ttl-nodes"},
         {"enforceQuota", "zk-enforce-quota"},
         {"skipACL", "zk-skip-acl"},
+        {"admin.snapshot.enabled", "zk-snapshot-command"},
         {"DigestAuthenticationProvider.superDigest", "zk-super-digest"},
         {"X509AuthenticationProvider.superUser", "zk-x509-super-user"},
         {"superUser", "zk-sasl-super-user"},

@@ -43,12 +43,15 @@ def http_get(port: int, path: str, method="GET", body=None, headers=None) -> tup
 
 
 class Etcd(Process):
-    """A cluster of one."""
+    """A cluster of one. Version "3.4" is Debian's."""
 
-    def __init__(self, directory: Path, *flags: object):
-        self.port = free_port()
+    def __init__(self, directory: Path, *flags: object, version="3.6", port=None):
+        self.port = port or free_port()
         client, peer = f"http://{HOST}:{self.port}", f"http://{HOST}:{free_port()}"
-        argv = [tool("etcd"), f"--data-dir={directory}", "--log-level=error"]
+        old = cached("old-etcd", Path("/etc/os-release")) / "usr/bin/etcd"
+        argv = [tool("etcd")] if version == "3.6" else [old, "--logger=zap"]
+        argv += [f"--data-dir={directory}", "--log-level=error"]
+        self.probe = "/readyz" if version == "3.6" else "/health"
         argv += [f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]
         argv += [f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
         super().__init__(
@@ -58,8 +61,16 @@ class Etcd(Process):
 
     def serving(self) -> bool:
         with contextlib.suppress(OSError):
-            return http_get(self.port, "/readyz")[0] == 200
+            return http_get(self.port, self.probe)[0] == 200
         return False
+
+
+def restore(snapshot: Path, directory: Path, *flags: object, version="3.6") -> None:
+    """Makes a data directory for Etcd."""
+    peer = f"http://{HOST}:2380"  # only a name: a cluster of one calls no peer
+    flags += (f"--initial-cluster=default={peer}", f"--initial-advertise-peer-urls={peer}")
+    program = tool("etcdutl") if version == "3.6" else "/usr/bin/etcdctl"
+    run(program, "snapshot", "restore", snapshot, f"--data-dir={directory}", *flags)
 
 
 class Stream:

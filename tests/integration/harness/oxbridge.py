@@ -18,12 +18,14 @@ class Oxbridge:
     `zk_tick_ms=100` is `--zk-tick-ms 100`.
     """
 
-    def __init__(self, store: Store, log: Path, protocols: Sequence[str], env=None, **flags):
+    def __init__(
+        self, store: Store, log: Path, protocols: Sequence[str], env=None, ports=None, **flags
+    ):
         self.env = env
         self.store = store
         self.log = log
         self.flags = flags
-        self.ports = {name: free_port() for name in (*protocols, "admin")}
+        self.ports = {name: free_port() for name in (*protocols, "admin")} | (ports or {})
         self.process: Process | None = None
 
     def address(self, listener: str) -> str:

@@ -30,10 +30,19 @@ def sdk(*arguments: object) -> list[object]:
 
 
 class ZooKeeper(Process):
-    """A standalone server. `settings` are lines of its zoo.cfg, `properties` those of its JVM."""
+    """One server. `settings` are lines of its zoo.cfg, `properties` those of its JVM."""
 
-    def __init__(self, directory: Path, settings=None, properties=None, **jvm):
-        self.port = free_port()
+    def __init__(
+        self,
+        directory: Path,
+        settings=None,
+        properties=None,
+        version="3.9",
+        port=None,
+        quorum=False,
+        **jvm,
+    ):
+        self.port = port or free_port()
         directory.mkdir(exist_ok=True)
         settings = {
             "dataDir": directory,
@@ -49,10 +58,10 @@ class ZooKeeper(Process):
         config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         properties = {"zookeeper.extendedTypesEnabled": "true", **(properties or {})}
         defines = [f"-D{name}={value}" for name, value in properties.items()]
-        main = "org.apache.zookeeper.server.ZooKeeperServerMain"
-        super().__init__(
-            java("zookeeper", *defines, main, config, **jvm), directory.with_suffix(".log")
-        )
+        main = "org.apache.zookeeper.server."
+        main += "quorum.QuorumPeerMain" if quorum else "ZooKeeperServerMain"
+        peer = "zookeeper" if version == "3.9" else f"zookeeper-{version}"
+        super().__init__(java(peer, *defines, main, config, **jvm), directory.with_suffix(".log"))
         self.wait_until(self.serving, "ZooKeeper to serve")
 
     def serving(self) -> bool:

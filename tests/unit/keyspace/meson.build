@@ -1,6 +1,7 @@
 unit_tests += {'keyspace': files(
   '../../support/sim_cluster.c',
   '../../support/sim_store.c',
+  'test_import.c',
   'test_proxies.c',
   'test_sharing.c',
 )}

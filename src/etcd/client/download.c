@@ -1,0 +1,70 @@
+/* Reads a live etcd by its Snapshot call, which is one moment of everything that it holds. */
+#include "base/progress.h"
+#include "etcd/client/client.h"
+#include "etcd/files/files.h"
+
+struct download {
+    struct buf file;
+    struct arena scratch;
+    struct progress progress;
+};
+
+/* A piece that is malformed is left out, and then the checksum fails. */
+static void take_piece(void *download, struct slice message)
+{
+    struct download *d = download;
+    const Etcdserverpb__SnapshotResponse *piece =
+        protobuf_decode(&etcdserverpb__snapshot_response__descriptor, message, &d->scratch);
+    if (piece) {
+        buf_append(&d->file, protobuf_slice(piece->blob));
+        d->progress.total = d->file.len + piece->remaining_bytes;
+        progress_set(&d->progress, d->file.len);
+    }
+    arena_reset(&d->scratch);
+}
+
+/* A member that lags has caught up once it has answered a linearizable read. */
+static enum status catch_up(struct etcd_reader *r, struct arena *memory, struct error *err)
+{
+    Etcdserverpb__RangeRequest request = ETCDSERVERPB__RANGE_REQUEST__INIT;
+    request.key = protobuf_bytes(SLICE("\0"));
+    return etcd_reader_call(r, "KV/Range", &request.base, &etcdserverpb__range_response__descriptor,
+                            memory, err)
+               ? ST_OK
+               : err->status;
+}
+
+static enum status read_snapshot(struct dataset *d, struct etcd_reader *r, struct error *err)
+{
+    struct download download = {0};
+    const Etcdserverpb__Empty request = ETCDSERVERPB__EMPTY__INIT;
+    enum status status = catch_up(r, &download.scratch, err);
+    if (status == ST_OK) {
+        download.progress = progress_begin("downloading a snapshot", PROGRESS_BYTES, 0);
+        r->silence_ms = DATASET_SNAPSHOT_MS;
+        status = etcd_reader_stream(r, "Maintenance/Snapshot", &request.base, take_piece, &download,
+                                    err);
+        progress_end(&download.progress, status == ST_OK);
+    }
+    struct etcd_database about;
+    if (status == ST_OK && etcd_read_database(d, buf_slice(&download.file), &about, err) != ST_OK)
+        status = error_wrap(err, "its snapshot");
+    if (status == ST_OK)
+        etcd_finish_reading(d);
+    buf_fini(&download.file);
+    arena_fini(&download.scratch);
+    return status;
+}
+
+enum status etcd_read_live(struct dataset *d, const struct endpoint *from, struct error *err)
+{
+    struct etcd_reader r;
+    enum status status = etcd_reader_open(&r, from, d->options, err);
+    if (status == ST_OK)
+        status = read_snapshot(d, &r, err);
+    /* Some releases give that refusal no code of its own. */
+    if (status == ST_DENIED || (status == ST_IO && strstr(err->message, "permission denied")))
+        status = etcd_crawl(d, &r, err);
+    etcd_reader_close(&r);
+    return status;
+}

@@ -1,0 +1,87 @@
+/* Finds the database, and the log that belongs to it, from whichever path an operator gives. */
+#include "base/file.h"
+#include "etcd/files/files.h"
+
+struct layout_guess {
+    const char *database, *log; /* below the path given */
+};
+
+static const struct layout_guess guesses[] = {
+    {"member/snap/db", "member/wal"}, {"snap/db", "wal"}, {"db", "../wal"}};
+
+/* The log beside a database that is still in its data directory; NULL if there is none. */
+static const char *log_beside(struct arena *memory, const char *database)
+{
+    size_t folder_len = strlen(database) - strlen(basename(database));
+    const char *log =
+        (const char *)arena_printf(memory, "%.*s../wal", (int)folder_len, database).data;
+    return strcmp(basename(database), "db") == 0 && file_is_directory(log) ? log : NULL;
+}
+
+static enum status read_database(struct dataset *d, const char *path, struct etcd_database *about,
+                                 struct error *err)
+{
+    struct slice file;
+    if (file_map(path, &file, err) != ST_OK)
+        return err->status;
+    enum status status = etcd_read_database(d, file, about, err);
+    file_unmap(file);
+    if (status != ST_OK)
+        return error_wrap(err, "%s", path);
+    if (about->meta_damaged)
+        dataset_note(d, &d->warnings, "%s: one meta page is damaged, so the other is used", path);
+    return ST_OK;
+}
+
+enum status etcd_read_files(struct dataset *d, const char *path, struct error *err)
+{
+    const char *database = file_is_directory(path) ? NULL : path;
+    const char *log = d->options->log_dir;
+    for (size_t i = 0; i < ARRAY_LEN(guesses) && !database; i++) {
+        const char *guess = file_join(&d->memory, path, guesses[i].database);
+        if (!file_exists(guess))
+            continue;
+        database = guess;
+        log = log ? log : file_join(&d->memory, path, guesses[i].log);
+    }
+    if (!database)
+        return error_set(err, ST_INVALID,
+                         "%s holds no member/snap/db: name etcd's --data-dir, or a snapshot", path);
+    if (log && !d->options->log_dir && !file_exists(log))
+        return error_set(err, ST_NOT_FOUND,
+                         "%s is missing, and may hold writes that the database lacks: give etcd's "
+                         "--wal-dir as --log-dir, or name %s itself",
+                         log, database);
+
+    struct etcd_database about = {0};
+    if (read_database(d, database, &about, err) != ST_OK)
+        return err->status;
+    log = log || about.hashed ? log : log_beside(&d->memory, database);
+    if (log && etcd_replay_wal(d, log, about.applied_index, err) != ST_OK)
+        return err->status;
+    if (!log && !about.hashed)
+        dataset_note(
+            d, &d->warnings,
+            "%s is a raw database, with no checksum: unless etcd stopped cleanly, its last "
+            "writes are only in its log, which --log-dir names",
+            database);
+    etcd_finish_reading(d);
+    return ST_OK;
+}
+
+enum status etcd_check_export(const char *path, struct error *err)
+{
+    return file_exists(path) ? error_set(err, ST_INVALID, "%s exists: name a new file", path)
+                             : ST_OK;
+}
+
+enum status etcd_write_files(struct slice image, const char *path, struct buf *written,
+                             struct error *err)
+{
+    struct buf file = {0};
+    etcd_write_snapshot(image, &file);
+    buf_printf(written, "%s", path);
+    enum status status = file_replace(path, buf_slice(&file), err);
+    buf_fini(&file);
+    return status;
+}

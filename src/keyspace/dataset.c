@@ -1,0 +1,162 @@
+#include "keyspace/dataset.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+
+enum {
+    NOTE_BYTES_MAX = 2048
+};
+
+static struct slice itself(const void *key)
+{
+    return *(const struct slice *)key;
+}
+
+void dataset_init(struct dataset *d, const struct dataset_ops *ops,
+                  const struct dataset_options *options)
+{
+    *d = (struct dataset){.ops = ops, .options = options, .model = ops->model_new()};
+    d->include_matched = arena_calloc(&d->memory, options->include.count, sizeof(bool));
+    map_init(&d->unread, itself, random_seed());
+}
+
+void dataset_fini(struct dataset *d)
+{
+    d->ops->model_free(d->model);
+    free(d->warnings.items);
+    free(d->shortfalls.items);
+    map_fini(&d->unread);
+    arena_fini(&d->memory);
+}
+
+static const char *shown(struct arena *memory, struct slice bytes)
+{
+    struct buf text = {0};
+    text_show(&text, bytes);
+    const char *kept = (const char *)arena_dup(memory, buf_slice(&text)).data;
+    buf_fini(&text);
+    return kept;
+}
+
+void dataset_note(struct dataset *d, struct notes *notes, const char *format, ...)
+{
+    char text[NOTE_BYTES_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    notes->items = array_reserve(notes->items, &notes->capacity, notes->count + 1, sizeof(char *));
+    notes->items[notes->count++] = (const char *)arena_dup(&d->memory, slice_of_string(text)).data;
+}
+
+void dataset_mark_unread(struct dataset *d, struct slice key)
+{
+    if (map_get(&d->unread, key))
+        return;
+    struct slice *kept = arena_alloc(&d->memory, sizeof *kept);
+    *kept = arena_dup(&d->memory, key);
+    map_add(&d->unread, kept);
+}
+
+void dataset_image(struct model *m, struct buf *out)
+{
+    m->ops->image_begin(m);
+    while (m->ops->image_next(m, out))
+        continue;
+    m->ops->image_end(m);
+}
+
+/* ---- Scope ---- */
+
+static bool covers(const struct dataset *d, struct slice prefix, struct slice key)
+{
+    return slice_starts_with(key, prefix) && (!d->ops->hierarchical || key.len == prefix.len ||
+                                              prefix.len == 1 || key.data[prefix.len] == '/');
+}
+
+static struct slice prefix_of(const struct dataset *d, const char *text)
+{
+    struct slice prefix = slice_of_string(text);
+    prefix.len -= d->ops->hierarchical && prefix.len > 1 && prefix.data[prefix.len - 1] == '/';
+    return prefix;
+}
+
+bool dataset_is_scoped(const struct dataset *d)
+{
+    return d->options->include.count || d->options->exclude.count;
+}
+
+enum scope dataset_scope_of(const struct dataset *d, struct slice key)
+{
+    const struct dataset_options *o = d->options;
+    for (size_t i = 0; i < o->exclude.count; i++)
+        if (covers(d, prefix_of(d, o->exclude.items[i]), key))
+            return SCOPE_OUTSIDE;
+    enum scope scope = o->include.count ? SCOPE_OUTSIDE : SCOPE_INSIDE;
+    for (size_t i = 0; i < o->include.count; i++) {
+        struct slice prefix = prefix_of(d, o->include.items[i]);
+        if (covers(d, prefix, key)) {
+            d->include_matched[i] = true;
+            scope = SCOPE_INSIDE;
+        } else if (d->ops->hierarchical && covers(d, key, prefix)) {
+            scope = MAX(scope, SCOPE_ABOVE);
+        }
+    }
+    return scope;
+}
+
+const char *dataset_unmatched_include(const struct dataset *d)
+{
+    for (size_t i = 0; i < d->options->include.count; i++)
+        if (!d->include_matched[i])
+            return d->options->include.items[i];
+    return NULL;
+}
+
+/* ---- Differences ---- */
+
+void differ_in_text(struct differences *all, struct slice key, const char *what, struct slice left,
+                    struct slice right)
+{
+    if (slice_equal(left, right))
+        return;
+    all->items = array_reserve(all->items, &all->capacity, all->count + 1, sizeof *all->items);
+    all->items[all->count++] =
+        (struct difference){slice_of_string(shown(&all->memory, key)), what,
+                            shown(&all->memory, left), shown(&all->memory, right)};
+}
+
+void differ_in_number(struct differences *all, struct slice key, const char *what, int64_t left,
+                      int64_t right)
+{
+    if (left != right)
+        differ_in_text(all, key, what, arena_printf(&all->memory, "%" PRId64, left),
+                       arena_printf(&all->memory, "%" PRId64, right));
+}
+
+static struct slice describe_bytes(struct arena *memory, struct slice bytes)
+{
+    if (!bytes.data)
+        return SLICE("null");
+    return arena_printf(memory, "%zu bytes, hash %016" PRIx64, bytes.len, map_hash(0, bytes));
+}
+
+void differ_in_bytes(struct differences *all, struct slice key, const char *what, struct slice left,
+                     struct slice right)
+{
+    if (!slice_equal(left, right) || !left.data != !right.data)
+        differ_in_text(all, key, what, describe_bytes(&all->memory, left),
+                       describe_bytes(&all->memory, right));
+}
+
+bool differ_in_presence(struct differences *all, struct slice key, const char *what, bool left,
+                        bool right)
+{
+    differ_in_text(all, key, what, left ? SLICE("present") : SLICE("absent"),
+                   right ? SLICE("present") : SLICE("absent"));
+    return left && right;
+}

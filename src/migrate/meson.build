@@ -1,0 +1,5 @@
+sources += files(
+  'source.c',
+  'stored.c',
+  'subtrees.c',
+)

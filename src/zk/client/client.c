@@ -1,0 +1,148 @@
+#include "zk/client/client.h"
+
+enum {
+    CLOSE_WAIT_MS = 1000
+};
+
+static size_t received(struct connection *connection, struct slice bytes)
+{
+    struct zk_caller *c = connection->owner;
+    buf_append(&c->received, bytes);
+    return bytes.len;
+}
+
+static void lost(struct connection *connection, const struct error *why)
+{
+    struct zk_caller *c = connection->owner;
+    c->connection = NULL;
+    error_set(&c->failure, ST_UNAVAILABLE, "%s", why->message);
+}
+
+static struct jute_reader unread_of(const struct zk_caller *c)
+{
+    return jute_reader_of(slice_skip(buf_slice(&c->received), c->taken), NULL);
+}
+
+static bool can_go_on(void *caller)
+{
+    const struct zk_caller *c = caller;
+    struct jute_reader in = unread_of(c);
+    uint32_t len = (uint32_t)jute_read_int(&in);
+    return !c->connection ||
+           (!in.failed && (in.rest.len >= len || len > ZK_CALLER_REPLY_BYTES_MAX));
+}
+
+static enum status take_frame(struct zk_caller *c, uint64_t timeout_ms, struct jute_reader *frame,
+                              struct error *err)
+{
+    if (!can_go_on(c)) {
+        buf_consume(&c->received, c->taken);
+        c->taken = 0;
+        if (!loop_run_until(c->loop, can_go_on, c, timeout_ms))
+            return error_set(err, ST_UNAVAILABLE, "it has not answered for %u s",
+                             (unsigned)(timeout_ms / 1000));
+    }
+    struct jute_reader in = unread_of(c);
+    uint32_t len = (uint32_t)jute_read_int(&in);
+    *frame = jute_reader_of(jute_read_raw(&in, len), NULL);
+    if (len > ZK_CALLER_REPLY_BYTES_MAX)
+        return error_set(err, ST_INVALID, "it does not answer as ZooKeeper does");
+    if (in.failed)
+        return error_set(err, ST_UNAVAILABLE, "%s", c->failure.message);
+    c->taken += sizeof len + len;
+    return ST_OK;
+}
+
+enum status zk_caller_receive(struct zk_caller *c, struct zk_answer *answer, struct error *err)
+{
+    struct jute_reader frame = {0};
+    if (take_frame(c, DATASET_SILENCE_MS, &frame, err) != ST_OK)
+        return err->status;
+    if (!zk_reply_header_decode(&frame, &answer->header))
+        return error_set(err, ST_INVALID, "it does not answer as ZooKeeper does");
+    answer->body = frame.rest;
+    return ST_OK;
+}
+
+static size_t begin_request(struct zk_caller *c, int32_t xid, enum zk_opcode opcode)
+{
+    size_t start = jute_begin_buffer(&c->connection->out);
+    zk_request_header_encode(&c->connection->out, &(struct zk_request_header){xid, opcode});
+    return start;
+}
+
+static void end_request(struct zk_caller *c, size_t start)
+{
+    jute_end_buffer(&c->connection->out, start);
+    connection_send(c->connection);
+}
+
+void zk_caller_ask(struct zk_caller *c, enum zk_opcode opcode, struct slice path)
+{
+    if (!c->connection)
+        return;
+    c->last_xid = c->last_xid % INT32_MAX + 1;
+    size_t start = begin_request(c, c->last_xid, opcode);
+    jute_write_buffer(&c->connection->out, path);
+    if (opcode != ZK_OP_GET_ACL && opcode != ZK_OP_SYNC)
+        jute_write_bool(&c->connection->out, false);
+    end_request(c, start);
+}
+
+static enum status log_in(struct zk_caller *c, const struct dataset_options *o, struct error *err)
+{
+    if (c->connection) {
+        struct buf credentials = {0};
+        buf_printf(&credentials, "%s:%s", o->user, o->password);
+        size_t start = begin_request(c, ZK_XID_AUTH, ZK_OP_AUTH);
+        zk_auth_request_encode(
+            &c->connection->out,
+            &(struct zk_auth_request){0, SLICE("digest"), buf_slice(&credentials)});
+        end_request(c, start);
+        buf_fini(&credentials);
+    }
+    struct zk_answer answer = {0};
+    if (zk_caller_receive(c, &answer, err) != ST_OK)
+        return err->status;
+    return answer.header.err ? error_set(err, ST_DENIED, "it has refused the digest login") : ST_OK;
+}
+
+enum status zk_caller_open(struct zk_caller *c, const struct endpoint *to,
+                           const struct dataset_options *options, struct error *err)
+{
+    static const struct connection_ops ops = {.received = received, .lost = lost};
+    static const uint8_t no_password[ZK_PASSWORD_BYTES];
+    *c = (struct zk_caller){.loop = to->loop};
+    c->connection = connection_open(to->loop, &to->address, to->tls, &ops, c);
+    size_t start = jute_begin_buffer(&c->connection->out);
+    zk_connect_request_encode(
+        &c->connection->out,
+        &(struct zk_connect_request){.timeout_ms = ZK_CALLER_SESSION_MS,
+                                     .password = slice_of(no_password, sizeof no_password)});
+    end_request(c, start);
+
+    struct jute_reader frame = {0};
+    struct zk_connect_response response;
+    if (take_frame(c, DATASET_CONNECT_MS, &frame, err) != ST_OK)
+        return err->status;
+    if (!zk_connect_response_decode(&frame, &response) || !response.session_id)
+        return error_set(err, ST_INVALID, "it does not answer as ZooKeeper does");
+    c->last_xid = 1;
+    return options->user ? log_in(c, options, err) : ST_OK;
+}
+
+static bool is_closed(void *caller)
+{
+    return !((struct zk_caller *)caller)->connection;
+}
+
+void zk_caller_close(struct zk_caller *c)
+{
+    if (c->connection && c->last_xid) {
+        end_request(c, begin_request(c, 1, ZK_OP_CLOSE_SESSION));
+        loop_run_until(c->loop, is_closed, c, CLOSE_WAIT_MS);
+    }
+    if (c->connection)
+        connection_close(c->connection);
+    buf_fini(&c->received);
+}

@@ -1,0 +1,37 @@
+/* A ZooKeeper client for commands that read a server: one session on one connection, with requests
+ * in a pipeline. It sets no watches and does not reconnect. */
+#pragma once
+
+#include "keyspace/dataset.h"
+#include "protocols/zookeeper.jute.h"
+
+enum {
+    ZK_CALLER_SESSION_MS = 40000,
+    ZK_CALLER_REPLY_BYTES_MAX = 1024 * MIB
+};
+
+struct zk_caller {
+    struct loop *loop;
+    struct connection *connection; /* NULL once it has failed */
+    struct error failure;
+    struct buf received;
+    size_t taken;
+    int32_t last_xid;
+};
+
+struct zk_answer {
+    struct zk_reply_header header;
+    struct slice body; /* borrowed until the next zk_caller_receive */
+};
+
+/* Either way, call zk_caller_close. */
+enum status zk_caller_open(struct zk_caller *c, const struct endpoint *to,
+                           const struct dataset_options *options, struct error *err);
+void zk_caller_close(struct zk_caller *c);
+/* Any request that takes a path and, at most, a flag for a watch. */
+void zk_caller_ask(struct zk_caller *c, enum zk_opcode opcode, struct slice path);
+/* Waits for the oldest unanswered request. */
+enum status zk_caller_receive(struct zk_caller *c, struct zk_answer *answer, struct error *err);
+
+/* crawl.c */
+enum status zk_read_live(struct dataset *d, const struct endpoint *from, struct error *err);

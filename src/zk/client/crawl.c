@@ -1,0 +1,238 @@
+/* Reads a live tree, parents first. That is no one moment of it, so if the server has taken writes
+ * meanwhile, every Stat is read a second time. */
+#include "base/progress.h"
+#include "zk/client/client.h"
+#include "zk/dataset.h"
+#include "zk/files/files.h"
+
+enum {
+    NODES_IN_FLIGHT = 128
+};
+
+/* The nodes of one kind of shortfall. */
+struct tally {
+    size_t count;
+    struct slice first;
+};
+
+struct crawl {
+    struct dataset *dataset;
+    struct zk_tree *tree;
+    struct zk_caller caller;
+    struct spool waiting, asked;
+    size_t asked_count;
+    struct buf data, acl;
+    struct spool stats; /* of each node in scope: its path, and its Stat as it was sent */
+    struct tally refused, masked, changed;
+    struct progress progress;
+    struct error *err;
+};
+
+static void push(struct spool *s, struct slice bytes)
+{
+    buf_append(spool_begin(s), bytes);
+    spool_end(s);
+}
+
+static void count(struct crawl *c, struct tally *tally, struct slice path)
+{
+    if (!tally->count++)
+        tally->first = arena_dup(&c->dataset->memory, path);
+}
+
+static void queue_children(struct crawl *c, struct slice path, struct jute_reader *in)
+{
+    struct buf child = {0};
+    for (int32_t left = jute_read_int(in); left > 0 && !in->failed; left--) {
+        struct slice name = jute_read_buffer(in);
+        buf_set(&child, path.len > 1 ? path : SLICE(""));
+        buf_printf(&child, "/%.*s", SLICE_ARG(name));
+        if (zk_scope_of(c->dataset, buf_slice(&child)) != SCOPE_OUTSIDE)
+            push(&c->waiting, buf_slice(&child));
+    }
+    buf_fini(&child);
+}
+
+static bool add_node(struct crawl *c, struct slice path, struct slice data, const struct zk_stat *s)
+{
+    struct zk_tree *t = c->tree;
+    struct slice above;
+    struct znode *parent = path.len > 1 && zk_path_parent(path, &above) ? zk_find(t, above) : NULL;
+    struct acl *acl = acl_intern(&t->acls, buf_slice(&c->acl));
+    if (!acl || zk_find(t, path) || (path.len > 1 && !parent))
+        return false;
+    if (acl_is_masked(acl))
+        count(c, &c->masked, path);
+    if (zk_owner_is_session(s->ephemeral_owner))
+        zk_hold_session(t, s->ephemeral_owner)->applied =
+            (struct zk_session_state){true, ZK_CALLER_SESSION_MS, 0};
+    /* A server shows twice the creates less the children. */
+    int32_t creates = (int32_t)(((uint32_t)s->cversion + (uint32_t)s->num_children) / 2);
+    zk_graft(t, parent, path,
+             &(struct zk_attributes){.acl = acl,
+                                     .czxid = s->czxid,
+                                     .mzxid = s->mzxid,
+                                     .pzxid = s->pzxid,
+                                     .ctime = s->ctime,
+                                     .mtime = s->mtime,
+                                     .owner = s->ephemeral_owner,
+                                     .version = s->version,
+                                     .aversion = s->aversion,
+                                     .cversion = creates},
+             data);
+    return true;
+}
+
+/* Keeps the first error of a node's answers in `*code`. */
+static enum status receive(struct crawl *c, struct slice *body, enum zk_code *code)
+{
+    struct zk_answer answer = {0};
+    if (zk_caller_receive(&c->caller, &answer, c->err) != ST_OK)
+        return c->err->status;
+    int32_t error = answer.header.err;
+    if (error == ZK_AUTH_REQUIRED)
+        return error_set(c->err, ST_DENIED, "it requires authentication: give --user");
+    if (error && error != ZK_NO_NODE && error != ZK_NO_AUTH)
+        return error_set(c->err, ST_IO, "it has answered a read with error %d", error);
+    c->tree->zxid = MAX(c->tree->zxid, answer.header.zxid);
+    *code = *code ? *code : error;
+    *body = answer.body;
+    return ST_OK;
+}
+
+/* The Stat is that of the first answer, so that any later change shows in the second reading. */
+static enum status take_node(struct crawl *c, struct slice path)
+{
+    enum zk_code code = ZK_OK;
+    struct slice body = {0};
+    if (receive(c, &body, &code) != ST_OK)
+        return c->err->status;
+    buf_set(&c->data, body);
+    if (receive(c, &body, &code) != ST_OK)
+        return c->err->status;
+    buf_set(&c->acl, slice_of(body.data, body.len - MIN(body.len, ZK_STAT_BYTES)));
+    if (receive(c, &body, &code) != ST_OK)
+        return c->err->status;
+    if (code == ZK_NO_AUTH)
+        dataset_mark_unread(c->dataset, path);
+    if (code != ZK_OK) {
+        count(c, code == ZK_NO_AUTH ? &c->refused : &c->changed, path);
+        return ST_OK;
+    }
+    struct jute_reader names = jute_reader_of(body, NULL);
+    struct jute_reader in = jute_reader_of(buf_slice(&c->data), NULL);
+    struct zk_get_data_response node;
+    queue_children(c, path, &names);
+    if (names.failed || !zk_get_data_response_decode(&in, &node) ||
+        !add_node(c, path, node.data, &node.stat))
+        return error_set(c->err, ST_INVALID, "its answers about %.*s are malformed",
+                         SLICE_ARG(path));
+    if (dataset_scope_of(c->dataset, path) == SCOPE_INSIDE) {
+        jute_write_buffer(spool_begin(&c->stats), path);
+        zk_stat_encode(&c->stats.bytes, &node.stat);
+        spool_end(&c->stats);
+    }
+    return ST_OK;
+}
+
+static void ask_node(struct crawl *c, struct slice path)
+{
+    zk_caller_ask(&c->caller, ZK_OP_GET_DATA, path);
+    zk_caller_ask(&c->caller, ZK_OP_GET_ACL, path);
+    zk_caller_ask(&c->caller, ZK_OP_GET_CHILDREN, path);
+}
+
+static void ask_stat(struct crawl *c, struct slice item)
+{
+    struct jute_reader in = jute_reader_of(item, NULL);
+    zk_caller_ask(&c->caller, ZK_OP_EXISTS, jute_read_buffer(&in));
+}
+
+static enum status take_stat(struct crawl *c, struct slice item)
+{
+    struct jute_reader in = jute_reader_of(item, NULL);
+    struct slice path = jute_read_buffer(&in);
+    enum zk_code code = ZK_OK;
+    struct slice stat = {0};
+    if (receive(c, &stat, &code) != ST_OK)
+        return c->err->status;
+    if (!slice_equal(stat, in.rest))
+        count(c, &c->changed, path);
+    return ST_OK;
+}
+
+static enum status work_through(struct crawl *c, struct spool *items,
+                                void (*ask)(struct crawl *, struct slice),
+                                enum status (*take)(struct crawl *, struct slice))
+{
+    enum status status = ST_OK;
+    while (status == ST_OK && (c->asked_count || !spool_empty(items))) {
+        for (; c->asked_count < NODES_IN_FLIGHT && !spool_empty(items); c->asked_count++) {
+            struct slice item = spool_take(items);
+            push(&c->asked, item);
+            ask(c, item);
+        }
+        c->asked_count--;
+        status = take(c, spool_take(&c->asked));
+        progress_set(&c->progress, c->progress.done + 1);
+    }
+    progress_end(&c->progress, status == ST_OK);
+    return status;
+}
+
+/* A follower may lag. Only a read's answer has the server's own last zxid in every release. */
+static enum status catch_up(struct crawl *c)
+{
+    enum zk_code code = ZK_OK;
+    struct slice body;
+    zk_caller_ask(&c->caller, ZK_OP_SYNC, SLICE("/"));
+    zk_caller_ask(&c->caller, ZK_OP_EXISTS, SLICE("/"));
+    return receive(c, &body, &code) ? c->err->status : receive(c, &body, &code);
+}
+
+static enum status read_tree(struct crawl *c)
+{
+    if (catch_up(c) != ST_OK)
+        return c->err->status;
+    int64_t first_zxid = c->tree->zxid;
+    push(&c->waiting, SLICE("/"));
+    c->progress = progress_begin("reading the tree", PROGRESS_KEYS, 0);
+    if (work_through(c, &c->waiting, ask_node, take_node) || catch_up(c))
+        return c->err->status;
+    if (!c->tree->root)
+        return error_set(c->err, ST_DENIED, "the root may not be read: give --user");
+    if (c->tree->zxid == first_zxid)
+        return ST_OK;
+    c->progress = progress_begin("looking for changes", PROGRESS_KEYS, c->tree->node_count);
+    return work_through(c, &c->stats, ask_stat, take_stat);
+}
+
+static void report(struct crawl *c, const struct tally *tally, const char *what)
+{
+    if (tally->count)
+        dataset_note(c->dataset, &c->dataset->shortfalls, "%.*s and %zu more %s",
+                     SLICE_ARG(tally->first), tally->count - 1, what);
+}
+
+enum status zk_read_live(struct dataset *d, const struct endpoint *from, struct error *err)
+{
+    struct crawl c = {.dataset = d, .tree = zk_tree_of(d->model), .err = err};
+    zk_tree_clear(c.tree);
+    zk_tree_prepare(c.tree);
+    d->crawled = true;
+    bool done = !(zk_caller_open(&c.caller, from, d->options, err) || read_tree(&c));
+    zk_caller_close(&c.caller);
+
+    report(&c, &c.refused, "may not be read, nor what is below: give --user, or --exclude");
+    report(&c, &c.masked, "have ACLs whose digests are masked: give a --user with ADMIN");
+    report(&c, &c.changed, "changed while being read: stop the writers");
+    dataset_note(d, &d->warnings,
+                 "a live ZooKeeper shows neither which nodes are containers or have a TTL, nor "
+                 "session timeouts, nor sessions without ephemerals; its files do");
+    spool_fini(&c.waiting);
+    spool_fini(&c.asked);
+    spool_fini(&c.stats);
+    buf_fini(&c.data);
+    buf_fini(&c.acl);
+    return done ? ST_OK : err->status;
+}

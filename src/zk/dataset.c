@@ -1,0 +1,115 @@
+#include "zk/dataset.h"
+
+#include "base/random.h"
+#include "zk/client/client.h"
+#include "zk/files/files.h"
+
+enum {
+    /* Beyond a node's struct, path and value: two allocations, and its share of the table. */
+    NODE_SLACK_BYTES = 60,
+    NODE_ITEM_BYTES = 73,
+};
+
+static struct model *model_new(void)
+{
+    const struct zk_rules rules = {.tick_ms = 2000, .quota_bytes = UINT64_MAX, .ttl_nodes = true};
+    return &zk_tree_new(&rules, random_seed())->model;
+}
+
+static void model_free(struct model *m)
+{
+    zk_tree_free(zk_tree_of(m));
+}
+
+static bool holds_data(const struct model *m)
+{
+    const struct zk_tree *t = zk_tree_of(m);
+    for (const struct znode *n = t->root; n; n = zk_walk(t->root, n))
+        if (!zk_path_built_in(zk_node_path(n)) || n->applied.version || n->applied.aversion > 0)
+            return true;
+    return false;
+}
+
+enum scope zk_scope_of(const struct dataset *d, struct slice path)
+{
+    const struct slice quotas = SLICE("/zookeeper/quota/");
+    enum scope scope = dataset_scope_of(d, path);
+    if (zk_path_built_in(path))
+        return MAX(scope, SCOPE_ABOVE);
+    if (!slice_starts_with(path, quotas) || (scope == SCOPE_INSIDE && d->options->include.count))
+        return scope;
+    enum scope of_subtree = dataset_scope_of(d, slice_skip(path, quotas.len - 1));
+    return d->options->include.count ? MAX(scope, of_subtree) : MIN(scope, of_subtree);
+}
+
+static struct znode *next_beside(const struct znode *n)
+{
+    while (n && !n->next_sibling)
+        n = n->parent;
+    return n ? n->next_sibling : NULL;
+}
+
+static void narrow(struct dataset *d)
+{
+    struct zk_tree *t = zk_tree_of(d->model);
+    /* The old ensemble's members are no part of the data, and Curator would go back to them. */
+    struct znode *config = zk_find(t, SLICE("/zookeeper/config"));
+    if (config)
+        zk_node_set_data(t, config, SLICE(""));
+    if (!dataset_is_scoped(d))
+        return;
+    for (struct znode *n = t->root, *next; n; n = next) {
+        bool outside = zk_scope_of(d, zk_node_path(n)) == SCOPE_OUTSIDE;
+        next = n->first_child && !outside ? n->first_child : next_beside(n);
+        if (outside)
+            zk_prune(t, n);
+    }
+    zk_quota_recount(t);
+}
+
+static bool bump(struct dataset *d, int64_t amount)
+{
+    struct zk_tree *t = zk_tree_of(d->model);
+    return !__builtin_add_overflow(t->zxid, amount, &t->zxid);
+}
+
+static struct dataset_summary summarize(const struct dataset *d)
+{
+    const struct zk_tree *t = zk_tree_of(d->model);
+    int64_t containers = 0;
+    const struct znode *n;
+    map_for_each (n, &t->reapable)
+        containers += n->applied.owner == ZK_OWNER_CONTAINER;
+    uint64_t counted = t->data_bytes + t->node_count * ZK_NODE_OVERHEAD_BYTES;
+    return (struct dataset_summary){
+        .figures = {{"zxid", t->zxid},
+                    {"znodes", (int64_t)t->node_count},
+                    {"ephemerals", (int64_t)t->ephemeral_count},
+                    {"containers", containers},
+                    {"ttl_nodes", (int64_t)t->reapable.count - containers},
+                    {"sessions", (int64_t)t->sessions.count},
+                    {"data_bytes", (int64_t)t->data_bytes}},
+        .image_bytes = t->data_bytes + t->node_count * NODE_ITEM_BYTES,
+        .memory_bytes = t->data_bytes + t->node_count * (sizeof(struct znode) + NODE_SLACK_BYTES),
+        .quota_bytes = counted};
+}
+
+const struct dataset_ops zk_dataset = {
+    .protocol = "zookeeper",
+    .keyspace = "zk",
+    .revision_name = "zxid",
+    .quota_flag = "zk-quota-bytes",
+    .default_quota_bytes = ZK_QUOTA_BYTES_DEFAULT,
+    .hierarchical = true,
+    .model_new = model_new,
+    .model_free = model_free,
+    .holds_data = holds_data,
+    .read_files = zk_read_files,
+    .read_live = zk_read_live,
+    .narrow = narrow,
+    .bump = bump,
+    .summarize = summarize,
+    .compare = zk_compare,
+    .check_export = zk_check_export,
+    .write_files = zk_write_files,
+};

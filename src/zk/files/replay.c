@@ -1,0 +1,169 @@
+/* One logged transaction, over a tree that may hold it already, or later ones. A transaction
+ * carries its results, so whatever does not fit is passed over, and the rest of the log puts it
+ * right. */
+#include "zk/files/files.h"
+
+struct replay {
+    struct zk_tree *tree;
+    const struct zk_logged_header *header;
+    struct jute_reader *in;
+};
+
+/* NULL if it is malformed. */
+static struct acl *read_acl(const struct replay *r)
+{
+    struct slice encoded = r->in->rest;
+    struct zookeeper_zk_acl_vector entries;
+    if (!zookeeper_zk_acl_vector_decode(r->in, &entries))
+        return NULL;
+    encoded.len -= r->in->rest.len;
+    return acl_intern(&r->tree->acls, entries.count < 0 ? (struct slice){0} : encoded);
+}
+
+static void replace_acl(struct zk_tree *t, struct znode *n, struct acl *acl)
+{
+    acl_release(&t->acls, n ? n->applied.acl : acl);
+    if (n)
+        n->applied.acl = acl;
+}
+
+static bool create(const struct replay *r, int32_t type)
+{
+    struct zk_tree *t = r->tree;
+    struct slice path = jute_read_buffer(r->in);
+    struct slice data = jute_read_buffer(r->in);
+    struct acl *acl = read_acl(r);
+    int64_t owner = type == ZK_OP_CREATE_CONTAINER ? ZK_OWNER_CONTAINER : 0;
+    if (type != ZK_OP_CREATE_CONTAINER && type != ZK_OP_CREATE_TTL && jute_read_bool(r->in))
+        owner = r->header->session;
+    int32_t cversion = jute_read_int(r->in);
+    if (type == ZK_OP_CREATE_TTL)
+        owner = ZK_OWNER_TTL | jute_read_long(r->in);
+    struct slice above;
+    if (r->in->failed || !acl || !zk_path_parent(path, &above))
+        return false;
+
+    struct znode *parent = zk_find(t, above);
+    struct znode *n = zk_find(t, path);
+    if (parent && cversion == -1)
+        cversion = (int32_t)((uint32_t)parent->applied.cversion + 1);
+    /* The counter wraps. */
+    if (parent && (int32_t)((uint32_t)cversion - (uint32_t)parent->applied.cversion) > 0) {
+        parent->applied.cversion = cversion;
+        parent->applied.pzxid = t->zxid;
+    }
+    if (n || !parent) {
+        replace_acl(t, n, acl); /* the snapshot may not have listed it */
+        return true;
+    }
+    zk_graft(t, parent, path,
+             &(struct zk_attributes){.acl = acl,
+                                     .czxid = t->zxid,
+                                     .mzxid = t->zxid,
+                                     .pzxid = t->zxid,
+                                     .ctime = r->header->time,
+                                     .mtime = r->header->time,
+                                     .owner = owner},
+             data);
+    return true;
+}
+
+static bool set_data(const struct replay *r)
+{
+    struct znode *n = zk_find(r->tree, jute_read_buffer(r->in));
+    struct slice data = jute_read_buffer(r->in);
+    int32_t version = jute_read_int(r->in);
+    if (n) {
+        zk_node_set_data(r->tree, n, data);
+        n->applied.version = version;
+        n->applied.mzxid = r->tree->zxid;
+        n->applied.mtime = r->header->time;
+    }
+    return true;
+}
+
+static bool set_acl(const struct replay *r)
+{
+    struct znode *n = zk_find(r->tree, jute_read_buffer(r->in));
+    struct acl *acl = read_acl(r);
+    int32_t version = jute_read_int(r->in);
+    if (acl)
+        replace_acl(r->tree, n, acl);
+    if (n)
+        n->applied.aversion = version;
+    return acl != NULL;
+}
+
+/* From 3.6 it lists the ephemerals, unless that is switched off. A digest alone has 12 bytes and
+ * starts with 2, which no list does. */
+static bool close_session(const struct replay *r)
+{
+    bool only_digest = r->in->rest.len == 12 && slice_starts_with(r->in->rest, SLICE("\0\0\0\2"));
+    int32_t count = r->in->rest.len && !only_digest ? jute_read_int(r->in) : 0;
+    for (; count > 0 && !r->in->failed; count--)
+        zk_graft_delete(r->tree, jute_read_buffer(r->in));
+    struct zk_session *s = zk_find_session(r->tree, r->header->session);
+    if (s)
+        zk_graft_close(r->tree, s);
+    return true;
+}
+
+static bool operate(const struct replay *r, int32_t type)
+{
+    switch (type) {
+    case ZK_OP_CREATE:
+    case ZK_OP_CREATE2:
+    case ZK_OP_CREATE_CONTAINER:
+    case ZK_OP_CREATE_TTL:
+        return create(r, type);
+    case ZK_OP_DELETE:
+    case ZK_OP_DELETE_CONTAINER:
+        zk_graft_delete(r->tree, jute_read_buffer(r->in));
+        return true;
+    case ZK_OP_SET_DATA:
+    case ZK_OP_RECONFIG:
+        return set_data(r);
+    case ZK_OP_SET_ACL:
+        return set_acl(r);
+    case ZK_OP_CREATE_SESSION:
+        zk_hold_session(r->tree, r->header->session)->applied =
+            (struct zk_session_state){true, jute_read_int(r->in), 0};
+        return true;
+    case ZK_OP_CLOSE_SESSION:
+        return close_session(r);
+    case ZK_OP_CHECK:
+        jute_read_buffer(r->in);
+        /* fall through */
+    case ZK_OP_ERROR:
+        jute_read_int(r->in);
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* A multi that failed is logged with the operations that had passed. */
+static bool multi(const struct replay *r)
+{
+    struct zk_logged_multi all;
+    if (!zk_logged_multi_decode(r->in, &all))
+        return false;
+    for (int32_t i = 0; i < all.operations.count; i++)
+        if (all.operations.items[i].type == ZK_OP_ERROR)
+            return true;
+    for (int32_t i = 0; i < all.operations.count; i++) {
+        struct jute_reader in = jute_reader_of(all.operations.items[i].body, r->in->arena);
+        if (!operate(&(struct replay){r->tree, r->header, &in}, all.operations.items[i].type) ||
+            in.failed)
+            return false;
+    }
+    return true;
+}
+
+bool zk_replay(struct zk_restore *r, const struct zk_logged_header *header, struct jute_reader *in)
+{
+    const struct replay replay = {r->tree, header, in};
+    r->tree->zxid = header->zxid;
+    return (header->type == ZK_OP_MULTI ? multi(&replay) : operate(&replay, header->type)) &&
+           !in->failed;
+}

@@ -1,0 +1,160 @@
+"""Follows docs/cutover.md: runs its commands as they stand, and does what its prose says."""
+
+import contextlib
+import os
+import re
+import textwrap
+
+import pytest
+from kazoo.client import KazooClient
+
+from harness import ROOT, STORES, Process, binary, free_port, jute, port_open, run, wait_until
+from harness.etcd import Client, Etcd, pb, restore, tool
+
+from . import zookeeper_data as data
+from .commands import at
+
+
+class Runbook:
+    """One section. Leaving it checks that no command was left out."""
+
+    def __init__(self, title, log, **variables):
+        text = (ROOT / "docs/cutover.md").read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
+        self.steps = [textwrap.dedent(step) for step in re.findall(r"```sh\n(.*?)```", text, re.S)]
+        self.log = log
+        path = f"{binary('oxbridge').parent}:{tool('etcdctl').parent}:{os.environ['PATH']}"
+        self.environment = [f"{name}={value}" for name, value in variables.items()]
+        self.environment += [f"PATH={path}", "no_proxy=*"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        assert failure or self.steps == []
+
+    def run(self):
+        return run("env", *self.environment, "bash", "-ec", self.steps.pop(0)).stdout
+
+    def serve(self, *ports):
+        command = f"exec {self.steps.pop(0).strip()} --admin-listen {at(free_port())}"
+        server = Process(["env", *self.environment, "bash", "-c", command], self.log)
+        server.wait_until(lambda: server.output().count("sequencer") >= len(ports), "oxbridge")
+        assert all(map(port_open, ports))
+        return server
+
+
+@contextlib.contextmanager
+def kazoo(port):
+    client = KazooClient(
+        at(port), timeout=120, connection_retry={"max_tries": -1, "max_delay": 0.2}
+    )
+    client.states = []
+    client.start()
+    client.add_listener(client.states.append)
+    try:
+        yield client
+    finally:
+        client.stop()
+        client.close()
+
+
+def assert_rode_out(client, outages):
+    wait_until(lambda: len(client.states) >= 2 * outages, "the client to reconnect")
+    assert client.states == ["SUSPENDED", "CONNECTED"] * outages
+
+
+@pytest.mark.stores("embedded", "oxia")
+def test_zookeeper_there_and_back(store, tmp_path):
+    old, new, log = tmp_path / "old", tmp_path / "new", tmp_path / "oxbridge.log"
+    with contextlib.ExitStack() as stack:
+        real = stack.enter_context(data.real(old))
+        client = stack.enter_context(kazoo(real.port))
+        lock, session = client.Lock("/lock"), client.client_id
+        assert lock.acquire(timeout=30)
+        names = {"STORE": store.address, "ADDRESS": at(real.port)}
+        with Runbook("From ZooKeeper", log, DATA_DIR=old, ZOO_CFG=old / "zoo.cfg", **names) as book:
+            assert "memory" in book.run()
+            real.stop()
+            book.run()
+            server = stack.enter_context(book.serve(real.port))
+            assert book.run().startswith("same: ")
+        assert_rode_out(client, 1)
+        client.create("/since", b"kept")
+
+        with Runbook("Back to ZooKeeper", log, NEW_DATA_DIR=new, **names) as book:
+            assert server.stop() == 0
+            book.run()
+            stack.enter_context(data.real(new, port=real.port))
+            assert book.run().startswith("same: ")
+        assert_rode_out(client, 2)
+        assert client.get("/since")[0] == b"kept"
+        assert client.exists(f"/lock/{lock.node}").ephemeralOwner == session[0]
+        client.stop()
+
+
+@pytest.mark.stores("embedded", "oxia")
+def test_etcd_there_and_back(store, tmp_path):
+    old, backup, log = tmp_path / "old", tmp_path / "backup.db", tmp_path / "oxbridge.log"
+    with contextlib.ExitStack() as stack:
+        real = stack.enter_context(Etcd(old))
+        with Client(real.port) as client:
+            lease = client.call("Lease.LeaseGrant", TTL=600).ID
+            first = client.put(b"held", lease=lease)
+        names = {"STORE": store.address, "ADDRESS": at(real.port)}
+        with Runbook("From etcd", log, DATA_DIR=old, **names) as book:
+            real.stop()
+            book.run()
+            server = stack.enter_context(book.serve(real.port))
+            assert book.run().startswith("same: ")
+        with Client(real.port) as client:
+            client.put(b"since", lease=lease)
+
+        with Runbook("Back to etcd", log, BACKUP=backup, **names) as book:
+            assert server.stop() == 0
+            book.run()
+            restore(backup, tmp_path / "new")
+            stack.enter_context(Etcd(tmp_path / "new", port=real.port))
+            assert book.run().startswith("same: ")
+        with Client(real.port) as client:
+            events = client.watch(key=b"a", range_end=b"z", start_revision=first).receive().events
+            assert [(e.kv.key, e.kv.lease) for e in events] == [(b"held", lease), (b"since", lease)]
+
+
+@pytest.mark.stores("embedded", "oxia")
+def test_restoring_a_lost_namespace(request, serve, tmp_path):
+    admin, log = free_port(), tmp_path / "restored.log"
+    server = serve("zk", "etcd", zk_admin_server_listen=at(admin), **data.SERVE_FLAGS)
+    ports = server.ports
+    names = {"ZK_BACKUP": tmp_path / "zk.snapshot", "ETCD_BACKUP": tmp_path / "etcd.db"}
+    names |= {"ZK_ADDRESS": at(ports["zk"]), "ETCD_ADDRESS": at(ports["etcd"])}
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(kazoo(ports["zk"]))
+        client.create("/held", ephemeral=True)
+        with Client(ports["etcd"]) as etcd:
+            etcd.put(b"key", b"saved")
+            with Runbook(
+                "Taking backups", log, ADMIN_SERVER=at(admin), LOGIN="a:b", **names
+            ) as book:
+                book.run()
+            seen = etcd.put(b"key", b"lost")
+        client.create("/lost")
+        with jute.Session(ports["zk"]) as later:
+            later.must(jute.create("/later"))
+
+        server.kill()
+        empty = STORES[request.node.callspec.params["store"]](tmp_path / "empty")
+        stack.callback(empty.close)
+        with Runbook("Restoring a lost namespace", log, STORE=empty.address, **names) as book:
+            book.run()
+            stack.enter_context(book.serve(ports["zk"], ports["etcd"]))
+
+        assert_rode_out(client, 1)
+        assert client.exists("/held") and not client.exists("/lost")
+        client.stop()
+        with jute.Session(ports["zk"], resume=later, last_zxid=later.zxid) as expired:
+            assert expired.id == 0
+        with Client(ports["etcd"]) as etcd:
+            assert etcd.get(b"key") == b"saved" and etcd.put(b"other") > seen
+            stream = etcd.stream("Watch.Watch")
+            stream.send(pb.WatchRequest(create_request={"key": b"key", "start_revision": seen + 1}))
+            assert stream.receive().created and stream.receive().compact_revision > seen

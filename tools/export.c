@@ -1,0 +1,58 @@
+/* `oxbridge export`. */
+#include <sys/stat.h>
+
+#include "transfer.h"
+
+static const struct transfer_command command = {"export", "a PATH", 1, NULL, false, true};
+
+void command_export_help(void)
+{
+    puts("usage: oxbridge export zookeeper|etcd PATH [FLAG]...\n\n"
+         "Writes a dataDir that ZooKeeper boots from, or a file for `etcdutl snapshot restore`.\n"
+         "A directory must not be in use; a keyspace on Oxia may be.\n\n"
+         "  oxbridge export zookeeper /var/lib/zookeeper --store /var/lib/oxbridge\n"
+         "  oxbridge export etcd backup.db --store oxia://oxia-1:6648/default\n");
+    transfer_print_flags(&command);
+}
+
+static enum status export(const struct transfer *t, struct dataset *d, json_t *report,
+                          struct error *err) {
+    const char *path = t->operands[0];
+        if (d->ops->check_export(path, err) || stored_read(&t->stored, d, err)) return err->status;
+        struct buf image = {0}; struct buf written = {0}; dataset_image(d->model, &image);
+        umask(S_IRWXG | S_IRWXO); /* it holds every secret of the keyspace */
+        enum status status = d->ops->write_files(buf_slice(&image), path, &written, err);
+        if (status == ST_OK){struct dataset_summary summary = d->ops->summarize(d);
+                             json_t *file = report_text(buf_slice(&written));
+                             json_object_set_new(report, "file", file);
+                             report_summary(report, &summary);
+                             if (!t->options.json){printf("exported keyspace %s to %s:\n",
+                                                          t->stored.name, json_string_value(file));
+                                                   report_print_summary(&summary);
+}
+}
+buf_fini(&image);
+buf_fini(&written);
+return status;
+}
+
+static enum exit_status run(const struct transfer *t)
+{
+    json_t *report =
+        json_pack("{ss ss}", "protocol", t->protocol->protocol, "keyspace", t->stored.name);
+    struct error err;
+    struct dataset d;
+    dataset_init(&d, t->protocol, &t->options.source);
+    err.status = export(t, &d, report, &err);
+    report_end(t, report, &err);
+    dataset_fini(&d);
+    return err.status == ST_OK ? EXIT_DONE : EXIT_TROUBLE;
+}
+
+enum exit_status command_export(char **arguments)
+{
+    struct transfer t;
+    enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
+    arena_fini(&t.memory);
+    return status;
+}

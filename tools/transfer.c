@@ -1,0 +1,168 @@
+#include "transfer.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "migrate/source.h"
+#include "plan.h"
+
+enum {
+    PASSWORD_BYTES_MAX = 64 * KIB
+};
+
+static const struct setting common_settings[] = {
+    {"json", SETTING_BOOL, TRANSFER(json), NULL, "print the outcome as JSON", NULL, 0, 0},
+    {0},
+};
+
+static const struct setting source_settings[] = {
+    {"include", SETTING_LIST, TRANSFER(source.include), "PREFIX",
+     "only this subtree or these keys; may be repeated", NULL, 0, 0},
+    {"exclude", SETTING_LIST, TRANSFER(source.exclude), "PREFIX", "not these; may be repeated",
+     NULL, 0, 0},
+    {"log-dir", SETTING_TEXT, TRANSFER(source.log_dir), "DIR",
+     "ZooKeeper's dataLogDir, or etcd's --wal-dir", NULL, 0, 0},
+    {"user", SETTING_TEXT, TRANSFER(source.user), "NAME[:PASSWORD]",
+     "an etcd user or a ZooKeeper digest, for a live server", NULL, 0, 0},
+    {"password-file", SETTING_TEXT, TRANSFER(password_file), "FILE", "holds that password", NULL, 0,
+     0},
+    {"tls", SETTING_BOOL, TRANSFER(source.tls), NULL, "reach a live server over TLS", NULL, 0, 0},
+    {"cacert", SETTING_TEXT, TRANSFER(source.ca_file), "FILE", "the authorities of its certificate",
+     NULL, 0, 0},
+    {"cert", SETTING_TEXT, TRANSFER(source.cert_file), "FILE", "our certificate for it", NULL, 0,
+     0},
+    {"key", SETTING_TEXT, TRANSFER(source.key_file), "FILE", "its key", NULL, 0, 0},
+    {0},
+};
+
+static const struct setting keyspace_settings[] = {
+    {"keyspace", SETTING_TEXT, TRANSFER(keyspace), "NAME", "in the store (default zk or etcd)",
+     NULL, 0, 0},
+    {0},
+};
+
+enum {
+    TABLES_MAX = 6
+};
+
+/* NULL-ended. */
+static void list_tables(const struct transfer_command *command,
+                        const struct setting *tables[TABLES_MAX])
+{
+    size_t count = 0;
+    if (command->settings)
+        tables[count++] = command->settings;
+    if (command->reads_source)
+        tables[count++] = source_settings;
+    if (command->opens_store) {
+        tables[count++] = keyspace_settings;
+        tables[count++] = plan_store_settings();
+    }
+    tables[count++] = common_settings;
+    tables[count] = NULL;
+}
+
+void transfer_print_flags(const struct transfer_command *command)
+{
+    const struct setting *tables[TABLES_MAX];
+    list_tables(command, tables);
+    for (size_t i = 0; tables[i]; i++)
+        settings_print_help(tables[i], stdout);
+}
+
+static enum status take_flag(struct transfer *t, const struct setting *const *tables,
+                             struct settings *store, char ***arguments, struct error *err)
+{
+    struct assignment flag;
+    if (settings_next_flag(arguments, tables, &flag, err) != ST_OK)
+        return err->status;
+    struct settings own = {.table = *tables, .values = &t->options, .memory = &t->memory};
+    while (!settings_find(&own, slice_of_string(flag.name)))
+        own.table = *++tables;
+    return settings_set(own.table == store->table ? store : &own, flag.name, flag.value, err)
+               ? error_wrap(err, "--%s", flag.name)
+               : ST_OK;
+}
+
+static enum status settle_login(struct transfer *t, struct error *err)
+{
+    struct dataset_options *o = &t->options.source;
+    const char *colon = o->user ? strchr(o->user, ':') : NULL;
+    if (!o->user || !colon == !t->options.password_file)
+        return o->user || t->options.password_file
+                   ? error_set(err, ST_INVALID,
+                               "give --user NAME:PASSWORD, or --user NAME and --password-file")
+                   : ST_OK;
+    if (colon) {
+        o->password = colon + 1;
+        o->user =
+            (const char *)arena_dup(&t->memory, slice_of(o->user, (size_t)(colon - o->user))).data;
+        return ST_OK;
+    }
+    struct buf text = {0};
+    enum status status = file_read_text(t->options.password_file, PASSWORD_BYTES_MAX, &text, err);
+    if (status == ST_OK)
+        o->password = (const char *)arena_dup(
+                          &t->memory, slice_of(text.data, strcspn((const char *)text.data, "\r\n")))
+                          .data;
+    buf_fini(&text);
+    return status;
+}
+
+static enum status check_prefixes(const struct transfer *t, const char *flag,
+                                  const struct text_list *list, struct error *err)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (t->protocol->hierarchical ? list->items[i][0] != '/' : !list->items[i][0])
+            return error_set(err, ST_INVALID, "--%s: \"%s\" is not a %s", flag, list->items[i],
+                             t->protocol->hierarchical ? "path from /" : "prefix");
+    return ST_OK;
+}
+
+static enum status settle(struct transfer *t, struct keyspace_options *store, struct error *err)
+{
+    const char *name = t->options.keyspace ? t->options.keyspace : t->protocol->keyspace;
+    if (plan_check_name(name, err) != ST_OK)
+        return error_wrap(err, "--keyspace");
+    if (plan_settle_store(store, err) || settle_login(t, err) ||
+        check_prefixes(t, "include", &t->options.source.include, err) ||
+        check_prefixes(t, "exclude", &t->options.source.exclude, err))
+        return err->status;
+    t->stored = (struct stored_keyspace){store->store, name, store->prefix};
+    return ST_OK;
+}
+
+static enum status parse(struct transfer *t, const struct transfer_command *command,
+                         char **arguments, struct error *err)
+{
+    const struct setting *tables[TABLES_MAX];
+    list_tables(command, tables);
+    struct settings store;
+    settings_init(&store, plan_store_settings(), sizeof(struct keyspace_options), &t->memory);
+    size_t count = 0;
+    while (*arguments) {
+        bool is_flag = strncmp(*arguments, "--", 2) == 0;
+        if (is_flag || (t->protocol && count == command->operand_count)) {
+            if (take_flag(t, tables, &store, &arguments, err) != ST_OK)
+                return err->status;
+        } else if (t->protocol) {
+            t->operands[count++] = *arguments++;
+        } else if (!(t->protocol = source_protocol(*arguments++))) {
+            return error_set(err, ST_INVALID, "protocol \"%s\" is neither zookeeper nor etcd",
+                             arguments[-1]);
+        }
+    }
+    if (!t->protocol || count < command->operand_count)
+        return error_set(err, ST_INVALID, "give zookeeper or etcd, and %s", command->operands);
+    return settle(t, store.values, err);
+}
+
+bool transfer_parse(struct transfer *t, const struct transfer_command *command, char **arguments)
+{
+    *t = (struct transfer){0};
+    struct error err;
+    if (parse(t, command, arguments, &err) == ST_OK)
+        return true;
+    log_error("%s (see oxbridge %s --help)", err.message, command->name);
+    return false;
+}
