@@ -63,12 +63,12 @@ static enum status compare(const struct transfer *t, const struct dataset sides[
     t->protocol->compare(&sides[0], &sides[1], &all);
     report_differences(t, &all, report);
     bool whole = !sides[0].shortfalls.count && !sides[1].shortfalls.count;
-    *verdict = all.count ? EXIT_DIFFERENT : whole ? EXIT_DONE : EXIT_UNVERIFIED;
+    *verdict = !whole ? EXIT_UNVERIFIED : all.count ? EXIT_DIFFERENT : EXIT_DONE;
     if (!t->options.json)
         printf("%s: %" PRIu64 " keys compared, %zu difference%s%s\n",
-               all.count ? "different"
-               : whole   ? "same"
-                         : "not verified",
+               !whole      ? "not verified"
+               : all.count ? "different"
+                           : "same",
                all.compared, all.count, all.count == 1 ? "" : "s",
                whole ? "" : ", and not everything could be read");
     free(all.items);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -166,4 +167,16 @@ enum status file_list(const char *directory, struct arena *memory, struct file_n
     }
     free(entries);
     return ST_OK;
+}
+
+/* The kernel grants no read lease on a file that is open for writing. */
+bool file_seems_in_use(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    fcntl(fd, F_SETSIG, SIGURG); /* which is ignored, should a writer come in between */
+    bool in_use = fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+    close(fd);
+    return in_use;
 }

@@ -21,6 +21,8 @@ void file_unmap(struct slice bytes);
 
 bool file_exists(const char *path);
 bool file_is_directory(const char *path);
+/* Whether some process has it open for writing. Only its owner and root can tell. */
+bool file_seems_in_use(const char *path);
 /* DIRECTORY/NAME. */
 const char *file_join(struct arena *memory, const char *directory, const char *name);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -21,6 +22,7 @@ void dataset_init(struct dataset *d, const struct dataset_ops *ops,
 {
     *d = (struct dataset){.ops = ops, .options = options, .model = ops->model_new()};
     d->include_matched = arena_calloc(&d->memory, options->include.count, sizeof(bool));
+    d->exclude_matched = arena_calloc(&d->memory, options->exclude.count, sizeof(bool));
     map_init(&d->unread, itself, random_seed());
 }
 
@@ -51,6 +53,14 @@ void dataset_note(struct dataset *d, struct notes *notes, const char *format, ..
     va_end(arguments);
     notes->items = array_reserve(notes->items, &notes->capacity, notes->count + 1, sizeof(char *));
     notes->items[notes->count++] = (const char *)arena_dup(&d->memory, slice_of_string(text)).data;
+}
+
+void dataset_check_stopped(struct dataset *d, const char *path)
+{
+    if (file_seems_in_use(path))
+        dataset_note(d, &d->warnings,
+                     "%s is open for writing: if its server still runs, later writes are missed",
+                     path);
 }
 
 void dataset_mark_unread(struct dataset *d, struct slice key)
@@ -93,9 +103,12 @@ bool dataset_is_scoped(const struct dataset *d)
 enum scope dataset_scope_of(const struct dataset *d, struct slice key)
 {
     const struct dataset_options *o = d->options;
-    for (size_t i = 0; i < o->exclude.count; i++)
-        if (covers(d, prefix_of(d, o->exclude.items[i]), key))
+    for (size_t i = 0; i < o->exclude.count; i++) {
+        if (covers(d, prefix_of(d, o->exclude.items[i]), key)) {
+            d->exclude_matched[i] = true;
             return SCOPE_OUTSIDE;
+        }
+    }
     enum scope scope = o->include.count ? SCOPE_OUTSIDE : SCOPE_INSIDE;
     for (size_t i = 0; i < o->include.count; i++) {
         struct slice prefix = prefix_of(d, o->include.items[i]);
@@ -107,14 +120,6 @@ enum scope dataset_scope_of(const struct dataset *d, struct slice key)
         }
     }
     return scope;
-}
-
-const char *dataset_unmatched_include(const struct dataset *d)
-{
-    for (size_t i = 0; i < d->options->include.count; i++)
-        if (!d->include_matched[i])
-            return d->options->include.items[i];
-    return NULL;
 }
 
 /* ---- Differences ---- */

@@ -40,7 +40,7 @@ struct dataset {
     /* It was read key by key, and so lacks what no client can see. */
     bool crawled;
     struct map unread; /* of struct slice: keys that were refused, with all below them */
-    bool *include_matched;
+    bool *include_matched, *exclude_matched; /* by dataset_scope_of */
 };
 
 /* One server to be read. `tls` may be NULL. */
@@ -118,6 +118,8 @@ void dataset_fini(struct dataset *d);
 
 /* `notes` is one of the data set's own. */
 void dataset_note(struct dataset *d, struct notes *notes, const char *format, ...) PRINTF_LIKE(3);
+/* Warns if a server is still writing this file. */
+void dataset_check_stopped(struct dataset *d, const char *path);
 void dataset_mark_unread(struct dataset *d, struct slice key);
 
 enum scope {
@@ -128,8 +130,6 @@ enum scope {
 
 bool dataset_is_scoped(const struct dataset *d);
 enum scope dataset_scope_of(const struct dataset *d, struct slice key);
-/* An --include that dataset_scope_of has found nothing for; NULL if there is none. */
-const char *dataset_unmatched_include(const struct dataset *d);
 
 /* The model's whole image. */
 void dataset_image(struct model *m, struct buf *out);

@@ -143,7 +143,9 @@ static bool may_import(struct opened *o, const char *name, const struct dataset_
                   "keyspace %s shares prefixes with native clients: unshare them first", name);
     else if (!replace && !o->status.import_unfinished && ops->holds_data(present))
         error_set(&o->failure, ST_IN_USE,
-                  "keyspace %s holds data already: give --replace to discard it", name);
+                  "keyspace %s holds data already, and an import cannot add to it: name another "
+                  "--keyspace, or give --replace to discard all of it",
+                  name);
     return o->failure.status == ST_OK;
 }
 

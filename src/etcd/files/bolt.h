@@ -48,9 +48,11 @@ struct bolt_leaf_element {
 /* FNV-1a. */
 static inline uint64_t bolt_checksum(const struct bolt_meta *meta)
 {
+    uint8_t bytes[offsetof(struct bolt_meta, checksum)];
+    memcpy(bytes, meta, sizeof bytes);
     uint64_t hash = 0xcbf29ce484222325;
-    for (size_t i = 0; i < offsetof(struct bolt_meta, checksum); i++)
-        hash = (hash ^ ((const uint8_t *)meta)[i]) * 0x100000001b3;
+    for (size_t i = 0; i < sizeof bytes; i++)
+        hash = (hash ^ bytes[i]) * 0x100000001b3;
     return hash;
 }
 

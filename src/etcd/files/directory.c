@@ -53,6 +53,7 @@ enum status etcd_read_files(struct dataset *d, const char *path, struct error *e
                          "--wal-dir as --log-dir, or name %s itself",
                          log, database);
 
+    dataset_check_stopped(d, database);
     struct etcd_database about = {0};
     if (read_database(d, database, &about, err) != ST_OK)
         return err->status;

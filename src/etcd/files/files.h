@@ -34,7 +34,8 @@ void etcd_write_snapshot(struct slice image, struct buf *file);
 /* wal.c: applies the entries after `applied_index`. */
 enum status etcd_replay_wal(struct dataset *d, const char *directory, uint64_t applied_index,
                             struct error *err);
-/* requests.c: one logged request. Fails with a cause alone. */
+/* requests.c: one logged request. Fails with a cause alone: ST_DENIED if it has been refused here,
+ * and some releases of etcd would have carried it out. */
 enum status etcd_replay_request(struct etcd_kv *kv, struct slice request, struct error *err);
 
 /* items.c: the pieces of an image, loaded one at a time. False if one does not fit. */

@@ -89,6 +89,22 @@ static void write_body(struct buf *out, enum etcd_command_kind kind, struct slic
     }
 }
 
+/* Older releases check neither a nested Txn, nor the lease and prev_kv of a Txn's puts. */
+static bool was_once_unchecked(struct slice body, struct arena *memory)
+{
+    const Etcdserverpb__TxnRequest *r =
+        protobuf_decode(&etcdserverpb__txn_request__descriptor, body, memory);
+    for (size_t i = 0; i < r->n_success + r->n_failure; i++) {
+        const Etcdserverpb__RequestOp *op =
+            i < r->n_success ? r->success[i] : r->failure[i - r->n_success];
+        if (op->request_case == ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_TXN ||
+            (op->request_case == ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_PUT &&
+             (op->request_put->lease || op->request_put->prev_kv)))
+            return true;
+    }
+    return false;
+}
+
 static enum status carry_out(struct etcd_kv *kv, const struct logged_kind *kind,
                              struct slice header_bytes, struct slice body, struct error *err)
 {
@@ -109,6 +125,11 @@ static enum status carry_out(struct etcd_kv *kv, const struct logged_kind *kind,
     enum status status = ST_OK;
     if (result.data[0] == ETCD_MALFORMED || result.data[0] == ETCD_CONTROL_TOO_LARGE)
         status = error_set(err, ST_CORRUPT, "its request is malformed, or over a limit");
+    else if (result.data[0] == ETCD_PERMISSION_DENIED && kind->command == ETCD_COMMAND_TXN &&
+             was_once_unchecked(body, &memory))
+        status = error_set(err, ST_DENIED,
+                           "its Txn lacks a permission that older releases of etcd do not check: "
+                           "start etcd once and stop it cleanly, so that it decides");
     else if (effects.len)
         status = kv_apply(&kv->model, buf_slice(&effects), err);
     buf_fini(&command);

@@ -238,7 +238,11 @@ static enum status apply_entries(struct wal *w, struct error *err)
     kv->model.ops->lead(&kv->model, (struct model_time){0});
     for (size_t i = 0; i < w->count; i++) {
         const struct pending *entry = &w->entries[i];
-        if (etcd_replay_request(kv, entry->request, err) != ST_OK)
+        enum status status = etcd_replay_request(kv, entry->request, err);
+        if (status == ST_DENIED && !w->dataset->shortfalls.count)
+            dataset_note(w->dataset, &w->dataset->shortfalls, "%s: offset %zu: %s", entry->path,
+                         entry->offset, err->message);
+        if (status != ST_OK && status != ST_DENIED)
             return error_wrap(err, "%s: offset %zu", entry->path, entry->offset);
     }
     if (kv->revision > before)

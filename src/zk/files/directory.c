@@ -3,9 +3,14 @@
 #include <inttypes.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "zk/files/files.h"
 
 #define VERSION_FOLDER "version-2"
+
+enum {
+    EPOCH_FILE_BYTES_MAX = 100
+};
 
 struct numbered_file {
     const char *path;
@@ -37,11 +42,16 @@ static int compare_files(const void *left, const void *right)
     return (a->zxid > b->zxid) - (a->zxid < b->zxid);
 }
 
+static const char *folder_of_files(struct arena *memory, const char *directory)
+{
+    const char *inner = file_join(memory, directory, VERSION_FOLDER);
+    return file_exists(inner) ? inner : directory;
+}
+
 static enum status list_files(struct arena *memory, const char *directory, const char *kind,
                               struct numbered_files *files, struct error *err)
 {
-    const char *inner = file_join(memory, directory, VERSION_FOLDER);
-    directory = file_exists(inner) ? inner : directory;
+    directory = folder_of_files(memory, directory);
     struct file_names names;
     if (file_list(directory, memory, &names, err) != ST_OK)
         return err->status;
@@ -129,9 +139,10 @@ static enum status check_nodes(struct zk_restore *r, struct error *err)
     const struct zk_tree *t = r->tree;
     for (const struct znode *n = t->root; n; n = zk_walk(t->root, n)) {
         if (n->applied.acl == r->unlisted_acl)
-            return error_set(err, ST_CORRUPT,
-                             "%s: the ACL of %.*s is neither in it nor in the logs that follow it",
-                             r->snapshot_file, SLICE_ARG(zk_node_path(n)));
+            dataset_note(r->dataset, &r->dataset->shortfalls,
+                         "%s is fuzzy, and no log has the ACL of %.*s, which only the super user "
+                         "could then use",
+                         r->snapshot_file, SLICE_ARG(zk_node_path(n)));
         if (zk_owner_is_ttl(n->applied.owner) && zk_find_session(t, n->applied.owner))
             return error_set(err, ST_INVALID,
                              "%.*s is an ephemeral from server id 255, which cannot be told from "
@@ -159,22 +170,57 @@ static void drop_orphans(struct zk_restore *r)
                      before - t->node_count);
 }
 
+/* An export is one snapshot with no digest, and a server leaves more than that. */
+static void check_without_logs(struct zk_restore *r, const char *path, size_t snapshot_count)
+{
+    if (snapshot_count > 1 || !r->snapshot_zxid || r->snapshot_digest.digest.version)
+        dataset_note(r->dataset, &r->dataset->shortfalls,
+                     "%s holds no log, so writes after its last snapshot are missing: give the "
+                     "dataLogDir of zoo.cfg as --log-dir, or name that snapshot itself",
+                     path);
+}
+
+/* A new leader answers with its epoch's first zxid before it has logged anything. */
+static enum status enter_current_epoch(struct zk_restore *r, const char *directory,
+                                       struct error *err)
+{
+    struct arena *memory = &r->dataset->memory;
+    const char *path = file_join(memory, folder_of_files(memory, directory), "currentEpoch");
+    if (!file_exists(path))
+        return ST_OK;
+    struct buf text = {0};
+    uint64_t epoch;
+    enum status status = file_read_text(path, EPOCH_FILE_BYTES_MAX, &text, err);
+    if (status == ST_OK && text_to_u64(text_trim(buf_slice(&text)), &epoch) && epoch <= INT32_MAX)
+        r->tree->zxid = MAX(r->tree->zxid, (int64_t)(epoch << 32));
+    else if (status == ST_OK)
+        status = error_set(err, ST_CORRUPT, "%s: offset 0: it is not a number", path);
+    buf_fini(&text);
+    return status;
+}
+
 static enum status read_start(struct zk_restore *r, const char *path, bool has_logs,
                               struct error *err)
 {
     struct dataset *d = r->dataset;
     struct numbered_files snapshots = {0};
-    if (!file_is_directory(path))
+    if (!file_is_directory(path)) {
+        if (!has_logs)
+            dataset_note(d, &d->warnings, "no log is read, so any writes after it are missing");
         return zk_read_snapshot(r, path, zxid_in_name(basename(path), "snapshot"), err);
+    }
     if (list_files(&d->memory, path, "snapshot", &snapshots, err) != ST_OK)
         return err->status;
-    if (snapshots.count)
-        return read_newest_snapshot(r, &snapshots, err);
-    if (!has_logs)
+    if (!snapshots.count && !has_logs)
         return error_set(err, ST_INVALID,
                          "%s holds no ZooKeeper snapshot or log: name the dataDir of zoo.cfg",
                          path);
-    start_empty(r);
+    if (!snapshots.count)
+        start_empty(r);
+    else if (read_newest_snapshot(r, &snapshots, err) != ST_OK)
+        return err->status;
+    if (!has_logs)
+        check_without_logs(r, path, snapshots.count);
     return ST_OK;
 }
 
@@ -182,23 +228,22 @@ enum status zk_read_files(struct dataset *d, const char *path, struct error *err
 {
     struct zk_restore r = {.dataset = d, .tree = zk_tree_of(d->model)};
     const char *named = d->options->log_dir;
-    const char *log_dir = named ? named : file_is_directory(path) ? path : NULL;
+    bool is_directory = file_is_directory(path);
     struct numbered_files logs = {0};
-    if (log_dir && list_files(&d->memory, log_dir, "log", &logs, err) != ST_OK)
+    if ((named || is_directory) && list_files(&d->memory, named ? named : path, "log", &logs, err))
         return err->status;
     if (named && !logs.count)
         return error_set(err, ST_INVALID, "%s holds no ZooKeeper log", named);
-    if (read_start(&r, path, logs.count, err) || replay_logs(&r, &logs, err) ||
-        check_nodes(&r, err))
+    if (read_start(&r, path, logs.count, err) || replay_logs(&r, &logs, err))
         return err->status;
-    if (!logs.count)
-        dataset_note(d, &d->warnings,
-                     "no log was read, so writes after the snapshot are missing: if there are any, "
-                     "give --log-dir");
+    if (logs.count)
+        dataset_check_stopped(d, logs.items[logs.count - 1].path);
     check_wholeness(&r);
+    if (check_nodes(&r, err) != ST_OK)
+        return err->status;
     drop_orphans(&r);
     zk_quota_recount(r.tree);
-    return ST_OK;
+    return is_directory ? enter_current_epoch(&r, path, err) : ST_OK;
 }
 
 /* ---- Export ---- */

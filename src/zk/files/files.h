@@ -17,6 +17,10 @@ struct zk_restore {
     int64_t needed_zxid;
     const char *needed_by; /* a file and an offset */
 
+    /* Zxids cannot show that an epoch's last log is missing, but the next versions may. */
+    bool has_changed_epoch;
+    bool has_skipped_version;
+
     struct zk_snapshot_digest snapshot_digest; /* version 0: none */
     /* What the tree's digest should be now, if anything has said. */
     struct zk_tree_digest digest;

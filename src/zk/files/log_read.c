@@ -116,10 +116,17 @@ static enum status replay_record(struct zk_restore *r, const char *path, size_t 
                          header.zxid > t->zxid ? "there is a gap in the logs"
                                                : "the logs are out of order",
                          header.zxid, t->zxid);
+    r->has_changed_epoch |= header.zxid - 1 != t->zxid;
+    r->has_skipped_version = false;
     if (!zk_replay(r, &header, &in))
         return error_set(err, ST_BAD_FORMAT,
                          "transaction 0x%" PRIx64 ", of type %d, is malformed or unknown",
                          header.zxid, header.type);
+    if (r->has_changed_epoch && r->has_skipped_version && !r->dataset->shortfalls.count)
+        dataset_note(r->dataset, &r->dataset->shortfalls,
+                     "%s: offset %zu: transaction 0x%" PRIx64 " skips a version, so there is a gap "
+                     "in the logs at the end of an earlier epoch",
+                     path, offset, header.zxid);
     note_digest(r, path, offset, header.type, &in);
     arena_reset(&t->scratch);
     return ST_OK;

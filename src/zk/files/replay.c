@@ -4,10 +4,18 @@
 #include "zk/files/files.h"
 
 struct replay {
+    struct zk_restore *restore;
     struct zk_tree *tree;
     const struct zk_logged_header *header;
     struct jute_reader *in;
 };
+
+/* A fuzzy snapshot may be ahead of the log, or hold a later node of that name, but never behind. */
+static void check_step(const struct replay *r, const struct znode *n, int32_t from, int32_t to)
+{
+    if (n->applied.czxid < r->tree->zxid && (int32_t)((uint32_t)to - (uint32_t)from) > 1)
+        r->restore->has_skipped_version = true;
+}
 
 /* NULL if it is malformed. */
 static struct acl *read_acl(const struct replay *r)
@@ -49,6 +57,7 @@ static bool create(const struct replay *r, int32_t type)
         cversion = (int32_t)((uint32_t)parent->applied.cversion + 1);
     /* The counter wraps. */
     if (parent && (int32_t)((uint32_t)cversion - (uint32_t)parent->applied.cversion) > 0) {
+        check_step(r, parent, parent->applied.cversion, cversion);
         parent->applied.cversion = cversion;
         parent->applied.pzxid = t->zxid;
     }
@@ -74,6 +83,7 @@ static bool set_data(const struct replay *r)
     struct slice data = jute_read_buffer(r->in);
     int32_t version = jute_read_int(r->in);
     if (n) {
+        check_step(r, n, n->applied.version, version);
         zk_node_set_data(r->tree, n, data);
         n->applied.version = version;
         n->applied.mzxid = r->tree->zxid;
@@ -153,7 +163,8 @@ static bool multi(const struct replay *r)
             return true;
     for (int32_t i = 0; i < all.operations.count; i++) {
         struct jute_reader in = jute_reader_of(all.operations.items[i].body, r->in->arena);
-        if (!operate(&(struct replay){r->tree, r->header, &in}, all.operations.items[i].type) ||
+        if (!operate(&(struct replay){r->restore, r->tree, r->header, &in},
+                     all.operations.items[i].type) ||
             in.failed)
             return false;
     }
@@ -162,7 +173,7 @@ static bool multi(const struct replay *r)
 
 bool zk_replay(struct zk_restore *r, const struct zk_logged_header *header, struct jute_reader *in)
 {
-    const struct replay replay = {r->tree, header, in};
+    const struct replay replay = {r, r->tree, header, in};
     r->tree->zxid = header->zxid;
     return (header->type == ZK_OP_MULTI ? multi(&replay) : operate(&replay, header->type)) &&
            !in->failed;

@@ -213,6 +213,17 @@ static enum status read_parts(struct zk_restore *r, const char *path, struct sli
     return whole ? ST_OK : err->status;
 }
 
+/* It admits only the super user. */
+static struct acl *intern_unlisted_acl(struct zk_tree *t)
+{
+    struct buf encoded = {0};
+    jute_write_int(&encoded, 1);
+    zk_acl_encode(&encoded, &(struct zk_acl){0, {SLICE("digest"), SLICE("lost:acl")}});
+    struct acl *acl = acl_intern(&t->acls, buf_slice(&encoded));
+    buf_fini(&encoded);
+    return acl;
+}
+
 enum status zk_read_snapshot(struct zk_restore *r, const char *path, int64_t zxid,
                              struct error *err)
 {
@@ -221,7 +232,7 @@ enum status zk_read_snapshot(struct zk_restore *r, const char *path, int64_t zxi
         return err->status;
     zk_tree_clear(r->tree);
     zk_tree_prepare(r->tree);
-    r->unlisted_acl = acl_intern(&r->tree->acls, SLICE("\0\0\0\0"));
+    r->unlisted_acl = intern_unlisted_acl(r->tree);
     r->snapshot_digest = (struct zk_snapshot_digest){0};
     r->snapshot_file = path;
 

@@ -1,4 +1,5 @@
 /* The model's image as a ZooKeeper snapshot. It shares nothing, so any thread may run it. */
+#include <assert.h>
 #include <zlib.h>
 
 #include "base/memory.h"
@@ -100,8 +101,8 @@ static int compare_paths(const void *left, const void *right)
 static int64_t write_nodes(struct contents *c, struct buf *file)
 {
     uint64_t digest = 0;
-    if (c->nodes)
-        qsort(c->nodes, c->node_count, sizeof *c->nodes, compare_paths);
+    assert(c->nodes);
+    qsort(c->nodes, c->node_count, sizeof *c->nodes, compare_paths);
     for (size_t i = 0; i < c->node_count; i++) {
         struct jute_reader in = jute_reader_of(c->nodes[i], NULL);
         struct zk_node_item n;

@@ -1,9 +1,15 @@
 /* Opens a session, or attaches one to this connection. */
+#include <inttypes.h>
 #include <openssl/crypto.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "zk/server/server.h"
+
+enum {
+    AHEAD_WARNING_INTERVAL_MS = 10000
+};
 
 struct attach {
     struct proposal proposal;
@@ -88,15 +94,31 @@ static bool password_matches(const struct zk_connect_request *request)
            CRYPTO_memcmp(request->password.data, expected.data, expected.len) == 0;
 }
 
+/* It must try again, here or elsewhere. A follower soon catches up; a restored backup never does.
+ */
+static void refuse_as_ahead(struct zk_client *c, int64_t seen)
+{
+    struct zk_server *s = c->server;
+    if (zk_now_ms(s) >= s->next_ahead_warning_ms) {
+        s->next_ahead_warning_ms = zk_now_ms(s) + AHEAD_WARNING_INTERVAL_MS;
+        log_warning("refused %s, which has seen zxid 0x%" PRIx64 " while ours is 0x%" PRIx64
+                    "; after importing a backup, that calls for a larger --bump-zxid",
+                    address_format(&c->remote).text, seen, s->tree->zxid);
+    }
+    zk_client_close(c);
+}
+
 void zk_handshake(struct zk_client *c, struct slice frame)
 {
     struct zk_server *s = c->server;
     struct jute_reader in = jute_reader_of(frame, NULL);
     struct zk_connect_request request;
-    /* A client that has seen more than this proxy must try again, here or elsewhere. */
-    if (!zk_connect_request_decode(&in, &request) || !keyspace_serving(s->keyspace) ||
-        request.last_zxid_seen > s->tree->zxid) {
+    if (!zk_connect_request_decode(&in, &request) || !keyspace_serving(s->keyspace)) {
         zk_client_close(c);
+        return;
+    }
+    if (request.last_zxid_seen > s->tree->zxid) {
+        refuse_as_ahead(c, request.last_zxid_seen);
         return;
     }
     c->with_read_only_flag = in.rest.len > 0;

@@ -74,6 +74,7 @@ struct zk_server {
     struct list downloads; /* of snapshots */
     uint64_t random;
     uint64_t started_ms;
+    uint64_t next_ahead_warning_ms;
 
     struct list clients;
     size_t client_count;

@@ -9,7 +9,7 @@ TIMEOUT_S = 240
 
 def oxbridge(*arguments, status=0):
     done = run(binary("oxbridge"), *arguments, "--json", check=False, timeout=TIMEOUT_S)
-    assert status in (None, done.returncode), done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout)
 
 

@@ -1,5 +1,6 @@
 """Files that real servers wrote, and that were then damaged."""
 
+import contextlib
 import os
 import random
 import re
@@ -7,6 +8,7 @@ import shutil
 import struct
 import zlib
 
+import grpc
 import pytest
 
 from harness import binary, jute, run
@@ -82,6 +84,45 @@ def test_a_gap_in_zookeeper_s_logs(zookeeper):
     assert names(refusal("zookeeper", zookeeper), logs[2], "gap.*0x41 follows 0x20", 16)
     logs[0].unlink()
     assert names(refusal("zookeeper", zookeeper), logs[2], "gap.*0x41 follows 0x0", 16)
+
+
+def test_a_data_directory_without_its_logs(zookeeper):
+    for log in data.files(zookeeper, "log"):
+        log.unlink()
+    assert "--log-dir" in refusal("zookeeper", zookeeper)
+
+
+def test_a_gap_at_the_end_of_an_epoch(tmp_path):
+    """Each start of this ensemble of one is an election. Like 3.4, it keeps no digest."""
+    directory = tmp_path / "zookeeper"
+    for _ in range(3):
+        with (
+            data.ensemble_of_one(directory, {"zookeeper.digest.enabled": "false"}) as server,
+            jute.Session(server.port) as zk,
+        ):
+            zk.must(jute.set_data("/", b"again"))
+            assert "open for writing" in warnings("zookeeper", directory)
+    for snapshot in data.files(directory, "snapshot")[1:]:
+        snapshot.unlink()
+    assert "open for writing" not in warnings("zookeeper", directory)
+    logs = data.files(directory, "log")
+    logs[1].unlink()
+    assert names(refusal("zookeeper", directory), logs[2], "gap in the logs")
+
+
+def test_a_logged_txn_that_only_some_releases_permit(tmp_path):
+    directory, put = tmp_path / "etcd", {"request_put": {"key": b"forbidden"}}
+    with Etcd(directory, version="3.4") as server:
+        server.stop()
+    shutil.copy(directory / "member/snap/db", tmp_path / "db")
+    with Etcd(directory, version="3.4") as server, Client(server.port) as etcd:
+        etcd_data.add_users(etcd)
+        etcd.call("Auth.AuthEnable")
+        etcd.log_in("ann", "secret")
+        with contextlib.suppress(grpc.RpcError):  # in a release that has been mended
+            etcd.call("KV.Txn", success=[{"request_txn": {"success": [put]}}])
+    message = refusal("etcd", tmp_path / "db", "--log-dir", directory / "member/wal")
+    assert re.search(r"\.wal: offset \d+: .*older releases", message)
 
 
 def test_damage_inside_a_zookeeper_log(zookeeper):

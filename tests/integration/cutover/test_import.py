@@ -149,6 +149,7 @@ def test_an_export_from_oxia_leaves_the_proxies_alone(serve, store, backups, tmp
 def test_a_dry_run_reports_and_touches_nothing(backups, tmp_path):
     report = dry_run("etcd", backups[0], "--store", tmp_path / "untouched")
     assert not (tmp_path / "untouched").exists()
+    assert "/c matches nothing" in dry_run("etcd", backups[1], "--exclude=/c")["warnings"][0]
     size = KEYS * (12 + 300)
     assert (report["keys"], report["data_bytes"]) == (KEYS, size)
     assert report["largest_subtrees"] == [{"path": "/b", "keys": KEYS, "bytes": size}]

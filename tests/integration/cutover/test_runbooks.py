@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import textwrap
 
 import pytest
@@ -84,7 +85,9 @@ def test_zookeeper_there_and_back(store, tmp_path):
         with Runbook("Back to ZooKeeper", log, NEW_DATA_DIR=new, **names) as book:
             assert server.stop() == 0
             book.run()
-            stack.enter_context(data.real(new, port=real.port))
+            stack.enter_context(
+                data.real(shutil.copytree(new, tmp_path / "member"), port=real.port)
+            )
             assert book.run().startswith("same: ")
         assert_rode_out(client, 2)
         assert client.get("/since")[0] == b"kept"

@@ -147,7 +147,8 @@ def test_what_cannot_be_read_is_trouble_and_no_difference(serve, tmp_path):
         assert run(*command, "--user=ann:secret").stdout == "same: 5 keys compared, 0 differences\n"
 
         zk.must(jute.create("/new"))
-        done = run(*command, check=False)
+        assert run(*command, check=False).returncode == 2
+        done = run(*command, "--user=ann:secret", check=False)
         assert done.returncode == 1
         assert "/new: node: absent on the left, present on the right\n" in done.stdout
     error = oxbridge("verify", "zookeeper", backup, f"{HOST}:{free_port()}", status=2)["error"]

@@ -18,8 +18,7 @@ def next_name(zk):
 
 
 def is_fuzzy(snapshot):
-    done = oxbridge("verify", "zookeeper", snapshot, snapshot, status=None)
-    return "fuzzy" in " ".join(done["incomplete"]) + done.get("error", "") or "ACL" in str(done)
+    return "fuzzy" in " ".join(dry_run("zookeeper", snapshot, "--allow-incomplete")["incomplete"])
 
 
 @pytest.mark.parametrize(
@@ -128,22 +127,32 @@ def test_kinds_and_quotas_go_on_working(serve, store, tmp_path):
 
 def test_new_sessions_never_take_the_ids_of_the_old_cluster(serve, store, tmp_path):
     """An ensemble's third member, whose second session has ended."""
-    (tmp_path / "old").mkdir()
-    (tmp_path / "old/myid").write_text("3")
-    peer = f"{HOST}:{free_port()}:{free_port()}"
-    settings = {"server.3": peer, "standaloneEnabled": "false", "initLimit": 5, "syncLimit": 5}
     with (
-        data.real(tmp_path / "old", settings, quorum=True) as old,
+        data.ensemble_of_one(tmp_path / "old") as old,
         jute.Session(old.port) as kept,
         jute.Session(old.port) as ended,
     ):
-        assert peer.encode() in kept.get("/zookeeper/config")
+        assert b"server.3" in kept.get("/zookeeper/config")
         ended.must((jute.CLOSE_SESSION, b""))
     assert import_into(store, "zookeeper", tmp_path / "old")["zxid"] == ended.zxid > 1 << 32
     port = serve("zk").ports["zk"]
     with jute.Session(port, resume=kept) as resumed, jute.Session(port) as new:
         assert resumed.id == kept.id == ended.id - 1 and new.id != ended.id
         assert resumed.get("/zookeeper/config") == b""
+
+
+def test_a_client_that_has_only_read_since_an_election(serve, store, tmp_path):
+    with data.ensemble_of_one(tmp_path / "old") as old, jute.Session(old.port) as first:
+        first.must(jute.create("/held", flags=jute.EPHEMERAL))
+    with data.ensemble_of_one(tmp_path / "old") as old, jute.Session(old.port, resume=first) as zk:
+        zk.get("/held")
+    assert import_into(store, "zookeeper", tmp_path / "old")["zxid"] == zk.zxid == 2 << 32
+    server = serve("zk")
+    with jute.Session(server.ports["zk"], resume=zk, last_zxid=zk.zxid) as resumed:
+        assert resumed.id == first.id
+    with pytest.raises(ConnectionError):
+        jute.Session(server.ports["zk"], last_zxid=3 << 32)
+    assert "--bump-zxid" in server.process.output()
 
 
 def download(port, authorization, query=""):

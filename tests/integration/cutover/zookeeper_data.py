@@ -4,7 +4,7 @@ import contextlib
 import random
 import struct
 
-from harness import Process, binary, jute
+from harness import Process, binary, free_port, jute
 from harness.zookeeper import ZooKeeper
 
 from .commands import at
@@ -19,6 +19,14 @@ PIPELINE = 100
 def real(directory, settings=None, properties=None, **options):
     settings, properties = SETTINGS | (settings or {}), PROPERTIES | (properties or {})
     return ZooKeeper(directory, settings, properties, **options)
+
+
+def ensemble_of_one(directory, properties=None):
+    """Its member has id 3."""
+    directory.mkdir(exist_ok=True)
+    (directory / "myid").write_text("3")
+    settings = {"server.3": f"{at(free_port())}:{free_port()}", "standaloneEnabled": "false"}
+    return real(directory, settings | {"initLimit": 5, "syncLimit": 5}, properties, quorum=True)
 
 
 def pipelined(zk, requests):
