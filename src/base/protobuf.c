@@ -79,6 +79,20 @@ static bool nests_within(const ProtobufCMessageDescriptor *type, struct slice in
     return true;
 }
 
+bool protobuf_has_nul_in_string(const ProtobufCMessageDescriptor *type, struct slice bytes)
+{
+    for (const ProtobufCFieldDescriptor *f = type->fields;
+         type->n_fields && f != type->fields + type->n_fields; f++) {
+        struct protobuf_field found;
+        for (struct slice in = bytes;
+             f->type == PROTOBUF_C_TYPE_STRING && protobuf_read_field(&in, &found);)
+            if (found.number == f->id && found.bytes.len &&
+                memchr(found.bytes.data, 0, found.bytes.len))
+                return true;
+    }
+    return false;
+}
+
 static void *allocate(void *arena, size_t size)
 {
     return arena_alloc(arena, size);

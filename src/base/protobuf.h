@@ -11,6 +11,9 @@
 void *protobuf_decode(const ProtobufCMessageDescriptor *type, struct slice bytes,
                       struct arena *arena);
 
+/* Whether one of the message's own strings has a zero byte, at which decoding would cut it. */
+bool protobuf_has_nul_in_string(const ProtobufCMessageDescriptor *type, struct slice bytes);
+
 /* protobuf-c recurses once a level, with no limit of its own. */
 enum {
     PROTOBUF_DEPTH_MAX = 300

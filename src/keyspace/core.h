@@ -254,6 +254,9 @@ struct placement placement_of(const struct keyspace *ks, struct arena *memory, s
 /* `*key` is borrowed from `record_key` or `scratch`. */
 enum ownership placement_key(const struct keyspace *ks, uint32_t shard, struct slice record_key,
                              struct buf *scratch, struct slice *key);
+/* The other name that has the same record; empty if there is none. */
+struct slice sharing_twin(const struct keyspace *ks, struct arena *memory, struct slice key);
+bool sharing_twin_exists(const struct keyspace *ks, struct slice key);
 /* The prefix for which the key's record is the authority; NULL if memory is. */
 const struct shared_prefix *sharing_prefix_of(const struct keyspace *ks, struct slice key);
 /* NULL if there is none. */

@@ -7,7 +7,8 @@
 
 enum {
     /* Writes are held for a joining prefix only once the records are this close. */
-    JOINING_LAG_MS = 500
+    JOINING_LAG_MS = 500,
+    UPKEEP_MS = 5000,
 };
 
 static struct footprint *footprint_of(struct model_access *access)
@@ -51,6 +52,7 @@ static void note_change(struct model_access *access, const struct model_change *
         f->change = *change;
         f->change.key = arena_dup(&f->memory, change->key);
         f->change.value = arena_dup(&f->memory, change->value);
+        f->change.traits = arena_dup(&f->memory, change->traits);
     }
 }
 
@@ -212,6 +214,11 @@ static void journal_prefix(struct gate *g, struct shared_prefix changed, enum sh
     changed.state = state;
     if (sharing_write_change(g->ks, &changed, &g->items, &err) != ST_OK)
         buf_set(&g->result, slice_of_string(err.message));
+    if (g->result.len && state == SHARING_SHARED) { /* its keys have changed since it was asked */
+        log_error("keyspace %s: gave up sharing a prefix: %s", g->ks->config.name, err.message);
+        changed.state = SHARING_PRIVATE;
+        sharing_write_change(g->ks, &changed, &g->items, &err);
+    }
     gate_release(g);
     g->job = GATE_SETTLING;
 }
@@ -278,6 +285,10 @@ static void decide_held(struct gate *g)
                                         "change only one key, and can compare no other shared key",
                                         SLICE_ARG(prefix ? prefix->prefix : f->guard.start));
         gate_refuse(g, (const char *)why.data);
+    } else if (f->change.exists && sharing_twin_exists(g->ks, f->change.key)) {
+        gate_refuse(
+            g,
+            "under a partition key, a name cannot end in the same number in both 10 and 20 digits");
     } else if (f->shared_changes) {
         gate_write_change(g);
     } else {
@@ -375,6 +386,14 @@ void gate_advance(struct keyspace *ks)
     }
 }
 
+static void keep_up(struct timer *timer)
+{
+    struct gate *g = CONTAINER_OF(timer, struct gate, upkeep);
+    gate_keep_sessions_alive(g);
+    gate_retry_hidden(g);
+    timer_start(timer, UPKEEP_MS);
+}
+
 void gate_open(struct keyspace *ks)
 {
     struct gate *g = ks->gate = xcalloc(1, sizeof *g);
@@ -384,8 +403,8 @@ void gate_open(struct keyspace *ks)
     g->changes_seen = ks->sharing.changes;
     g->rescan_wanted = true;
     gate_adopt_init(g);
-    timer_init(&g->keep_alive, ks->scheduler, gate_keep_sessions_alive);
-    timer_start(&g->keep_alive, 0);
+    timer_init(&g->upkeep, ks->scheduler, keep_up);
+    timer_start(&g->upkeep, 0);
 }
 
 void gate_close(struct keyspace *ks)
@@ -398,7 +417,7 @@ void gate_close(struct keyspace *ks)
         p->done(p, ST_UNKNOWN, (struct slice){0});
     }
     proposals_requeue(ks, &ks->sequencer.held);
-    timer_stop(&g->keep_alive);
+    timer_stop(&g->upkeep);
     gate_adopt_fini(g);
     arena_fini(&g->touched.memory);
     buf_fini(&g->items);

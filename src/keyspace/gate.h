@@ -12,9 +12,6 @@
 #include "base/spool.h"
 #include "keyspace/chore.h"
 
-/* Ends the identity of a record that a sequential create wrote. */
-#define GATE_SEQUENTIAL_MARK "/s"
-
 enum gate_job {
     GATE_IDLE,
     GATE_HOLDING,  /* a transaction, which may be staged */
@@ -52,16 +49,18 @@ struct gate {
     struct buf items, result; /* of the held transaction */
     uint64_t changes_seen;
 
-    struct map heard; /* keys that the store has told of */
+    struct map heard;           /* keys that the store has told of, each with a version id */
+    struct map native_sessions; /* keys whose records are under one, each with its id */
     bool consult_wanted, rescan_wanted, rescanning;
     bool clients_turn;
     int64_t *markers;
     uint64_t marked_ms;
     struct spool adoptions; /* commands, each after its key and version id */
     struct spool unowned;   /* keys with an owner, whose records are not under its store session */
+    struct spool hidden;    /* keys that could not be adopted, such as those below an ephemeral */
     struct spool expiries;  /* commands that end owners whose store sessions have been lost */
     struct buf scratch;
-    struct timer keep_alive;
+    struct timer upkeep;
 };
 
 /* gate.c: for the sequencer. */
@@ -93,7 +92,31 @@ void gate_refuse(struct gate *g, const char *why);
 void gate_write_change(struct gate *g);
 void gate_end_owner(struct gate *g);
 void gate_own_next_record(struct gate *g);
-void gate_keep_sessions_alive(struct timer *timer);
+void gate_keep_sessions_alive(struct gate *g);
+
+/* What the identity of a record says of the gate's write, after the keyspace's name. */
+struct write_stamp {
+    uint64_t epoch;
+    bool sequential;
+    struct slice traits; /* in base64 */
+};
+
+/* All zeros for a record that is not this keyspace's. */
+struct write_stamp gate_stamp_of(const struct keyspace *ks, const struct store_version *version);
+
+/* gate_notes.c: maps from keys to numbers. */
+
+struct key_note {
+    int64_t number;
+    struct slice key;
+};
+
+void key_notes_init(struct map *notes, uint64_t seed);
+/* Leaves it empty and usable. */
+void key_notes_fini(struct map *notes);
+/* Finds the key's note, or adds one with 0. */
+struct key_note *key_notes_hold(struct map *notes, struct slice key);
+void key_notes_forget(struct map *notes, struct slice key);
 
 /* gate_adopt.c */
 
@@ -102,6 +125,7 @@ void gate_adopt_fini(struct gate *g);
 /* STORE_VERSION_ABSENT for a delete. */
 void gate_heard(struct keyspace *ks, struct slice key, int64_t version_id);
 void gate_rescan(struct keyspace *ks);
+void gate_retry_hidden(struct gate *g);
 /* Whether anything heard is not explained by the gate's own writes. */
 bool gate_has_news(struct gate *g);
 void gate_consult(struct gate *g);

@@ -15,34 +15,19 @@ enum {
     MARKER_WAIT_MS = 5000,
 };
 
-struct rumour {
-    int64_t version_id;
-    struct slice key;
-};
-
-static struct slice key_of(const void *rumour)
-{
-    return ((const struct rumour *)rumour)->key;
-}
-
-static void forget_rumours(struct gate *g)
-{
-    struct rumour *r;
-    map_for_each (r, &g->heard)
-        free(r);
-    map_fini(&g->heard);
-}
-
 void gate_adopt_init(struct gate *g)
 {
-    map_init(&g->heard, key_of, g->ks->model->table.seed);
+    key_notes_init(&g->heard, g->ks->model->table.seed);
+    key_notes_init(&g->native_sessions, g->ks->model->table.seed);
     g->markers = xcalloc(g->ks->store->shard_count, sizeof *g->markers);
 }
 
 void gate_adopt_fini(struct gate *g)
 {
-    forget_rumours(g);
+    key_notes_fini(&g->heard);
+    key_notes_fini(&g->native_sessions);
     free(g->markers);
+    spool_fini(&g->hidden);
     spool_fini(&g->adoptions);
     spool_fini(&g->unowned);
     spool_fini(&g->expiries);
@@ -58,36 +43,36 @@ void gate_rescan(struct keyspace *ks)
 void gate_heard(struct keyspace *ks, struct slice key, int64_t version_id)
 {
     struct gate *g = ks->gate;
-    struct rumour *r = map_get(&g->heard, key);
-    if (!r && g->heard.count == HEARD_KEYS_MAX) {
+    if (g->heard.count == HEARD_KEYS_MAX && !map_get(&g->heard, key)) {
         gate_rescan(ks);
         return;
     }
-    if (!r) {
-        r = xcalloc(1, sizeof *r + key.len);
-        slice_copy(r + 1, key);
-        r->key = slice_of(r + 1, key.len);
-        map_add(&g->heard, r);
-    }
-    r->version_id = r->version_id == INT64_MAX ? INT64_MAX : version_id;
+    struct key_note *heard = key_notes_hold(&g->heard, key);
+    heard->number = heard->number == INT64_MAX ? INT64_MAX : version_id;
     task_post(&ks->dispatch);
 }
 
-static bool is_news(const struct gate *g, const struct rumour *heard)
+void gate_retry_hidden(struct gate *g)
+{
+    while (!spool_empty(&g->hidden))
+        gate_heard(g->ks, spool_take(&g->hidden), INT64_MAX);
+}
+
+static bool is_news(const struct gate *g, const struct key_note *heard)
 {
     const struct record *r = table_find(&g->ks->model->table, heard->key);
     int64_t known = r ? r->version_id : STORE_VERSION_ABSENT;
-    return heard->version_id == STORE_VERSION_ABSENT ? known != STORE_VERSION_ABSENT
-                                                     : heard->version_id > known;
+    return heard->number == STORE_VERSION_ABSENT ? known != STORE_VERSION_ABSENT
+                                                 : heard->number > known;
 }
 
 bool gate_has_news(struct gate *g)
 {
-    const struct rumour *r;
+    const struct key_note *r;
     map_for_each (r, &g->heard)
         if (is_news(g, r))
             return true;
-    forget_rumours(g);
+    key_notes_fini(&g->heard);
     return false;
 }
 
@@ -117,8 +102,12 @@ bool gate_adopt_next(struct keyspace *ks, struct batch *b)
     int64_t version_id = jute_read_long(&in);
     sequencer_evaluate(ks, b, in.rest);
     struct record *r = table_find(&ks->model->table, key);
-    if (r)
+    if (r) {
         r->version_id = version_id;
+    } else if (version_id != STORE_VERSION_ABSENT) {
+        buf_append(spool_begin(&g->hidden), key);
+        spool_end(&g->hidden);
+    }
     task_post(&ks->dispatch);
     return true;
 }
@@ -127,13 +116,23 @@ bool gate_adopt_next(struct keyspace *ks, struct batch *b)
  * since, so it must not appear among them: a lock would have two holders. */
 static bool is_void_number(const struct gate *g, const struct store_version *version)
 {
-    struct keyspace *ks = g->ks;
-    if (!projector_wrote(ks->projector, version))
-        return false;
-    struct slice rest = slice_skip(version->identity, ks->layout.identity_prefix.len);
-    uint64_t epoch;
-    return text_to_u64(text_split(&rest, '/'), &epoch) && epoch < (uint64_t)ks->position.epoch &&
-           slice_equal(rest, slice_skip(SLICE(GATE_SEQUENTIAL_MARK), 1));
+    struct write_stamp stamp = gate_stamp_of(g->ks, version);
+    return stamp.sequential && stamp.epoch < (uint64_t)g->ks->position.epoch;
+}
+
+static void adopt_record(struct gate *g, struct slice key, const struct store_record *found,
+                         int64_t owner)
+{
+    struct buf traits = {0};
+    text_from_base64(&traits, gate_stamp_of(g->ks, &found->version).traits);
+    adopt(g,
+          &(struct model_change){.key = key,
+                                 .exists = true,
+                                 .value = found->value,
+                                 .owner = owner,
+                                 .traits = buf_slice(&traits)},
+          found->version.id);
+    buf_fini(&traits);
 }
 
 /* `found` is NULL if there is no record. */
@@ -147,6 +146,7 @@ static void compare(struct gate *g, struct slice key, uint32_t shard,
     bool held = r && model->ops->value(model, r, &value);
     if (r)
         r->audit = ks->rescan_number;
+    key_notes_forget(&g->native_sessions, key);
     if (!found) {
         if (r)
             r->version_id = STORE_VERSION_ABSENT;
@@ -160,16 +160,15 @@ static void compare(struct gate *g, struct slice key, uint32_t shard,
     }
     uint64_t timeout_ms;
     int64_t owner = sharing_owner_of(ks, shard, &found->version);
+    if (found->version.ephemeral && !owner)
+        key_notes_hold(&g->native_sessions, key)->number = found->version.session;
     int64_t held_owner = held ? model->ops->owner(model, r, &timeout_ms) : 0;
     bool ours = projector_wrote(ks->projector, &found->version);
     bool unowned = ours && held_owner && !found->version.ephemeral;
     /* Version ids are not journalled, so a rescan can go only by what the record holds. */
     if (!held || !slice_equal(value, found->value) || (owner != held_owner && !unowned) ||
         !(ours || g->rescanning || r->version_id == found->version.id)) {
-        adopt(g,
-              &(struct model_change){
-                  .key = key, .exists = true, .value = found->value, .owner = owner},
-              found->version.id);
+        adopt_record(g, key, found, owner);
         return;
     }
     r->version_id = found->version.id;
@@ -190,16 +189,26 @@ static void keys_read(struct chore *c)
                 c->read.gets[i].status == ST_OK ? &c->read.gets[i].record : NULL);
 }
 
+/* One record must not be adopted under two names. The name that exists has it, or else the longer.
+ */
+static bool yields_to_twin(const struct gate *g, struct arena *memory, struct slice key)
+{
+    struct slice twin = sharing_twin(g->ks, memory, key);
+    return sharing_twin_exists(g->ks, key) ||
+           (twin.len > key.len && map_get(&g->heard, twin) && !sharing_twin_exists(g->ks, twin));
+}
+
 static void read_heard_keys(struct gate *g)
 {
     struct keyspace *ks = g->ks;
     struct chore **open = xcalloc(ks->store->shard_count, sizeof(struct chore *));
     struct arena memory = {0};
-    const struct rumour *heard;
+    const struct key_note *heard;
     map_for_each (heard, &g->heard) {
-        if (!is_news(g, heard) || !sharing_prefix_of(ks, heard->key))
-            continue;
         arena_reset(&memory);
+        if (!is_news(g, heard) || !sharing_prefix_of(ks, heard->key) ||
+            yields_to_twin(g, &memory, heard->key))
+            continue;
         struct placement place = placement_of(ks, &memory, heard->key);
         struct chore *c = open[place.shard];
         if (!c) {
@@ -333,6 +342,6 @@ void gate_continue_consulting(struct gate *g)
             scan_everything(g);
         else
             read_heard_keys(g);
-        forget_rumours(g);
+        key_notes_fini(&g->heard);
     }
 }

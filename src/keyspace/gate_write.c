@@ -1,10 +1,10 @@
 /* The gate's writes: one CAS for a change, under a store session if the key has an owner. */
 
+#include "base/text.h"
 #include "keyspace/gate.h"
 #include "keyspace/projector.h"
 
 enum {
-    KEEP_ALIVE_MS = 5000,
     /* The sequencer ends owners itself, so the store's own timeout need only outlast a fail-over.
      */
     SESSION_GRACE_MS = 30000,
@@ -27,16 +27,29 @@ bool gate_due(struct keyspace *ks, struct buf *command)
     return true;
 }
 
-/* A session that was made for it is closed again. */
-static void abandon_write(struct gate *g, struct chore *c)
+/* The projector's, then "/s" if the key was numbered or "/-" if not, then the traits. With these
+ * the next sequencer can finish a write that reached its record and not the journal. */
+static struct slice stamped_identity(struct gate *g, struct arena *memory)
 {
-    if (c->put.ephemeral && !sharing_session_of(g->ks, g->touched.change.owner, c->request.shard)) {
-        struct chore *closing = chore_new(g->ks, c->request.shard, NULL);
-        closing->session.action = STORE_SESSION_CLOSE;
-        closing->session.id = c->put.session;
-        chore_session(closing);
+    const struct model_change *change = &g->touched.change;
+    buf_set(&g->scratch, g->ks->projector->identity);
+    if (change->traits.len) {
+        buf_append(&g->scratch, change->sequential ? SLICE("/s/") : SLICE("/-/"));
+        text_to_base64(&g->scratch, change->traits, true);
     }
-    gate_drop(g);
+    return arena_dup(memory, buf_slice(&g->scratch));
+}
+
+struct write_stamp gate_stamp_of(const struct keyspace *ks, const struct store_version *version)
+{
+    struct write_stamp stamp = {0};
+    if (!projector_wrote(ks->projector, version))
+        return stamp;
+    stamp.traits = slice_skip(version->identity, ks->layout.identity_prefix.len);
+    if (!text_to_u64(text_split(&stamp.traits, '/'), &stamp.epoch))
+        return (struct write_stamp){0};
+    stamp.sequential = slice_equal(text_split(&stamp.traits, '/'), SLICE("s"));
+    return stamp;
 }
 
 static void written(struct chore *c)
@@ -49,14 +62,16 @@ static void written(struct chore *c)
     if (status == ST_OK || status == ST_NOT_FOUND) {
         table_find(&g->ks->model->table, change->key)->version_id =
             change->exists ? c->put.version.id : STORE_VERSION_ABSENT;
+        if (!c->put.ephemeral || change->owner)
+            key_notes_forget(&g->native_sessions, change->key);
         gate_release(g);
         return;
     }
-    if (status == ST_NO_SESSION)
+    if (status == ST_NO_SESSION && change->owner)
         end_owner_soon(g, change->owner);
     gate_heard(g->ks, change->key, INT64_MAX);
     g->consult_wanted = true;
-    abandon_write(g, c);
+    gate_drop(g);
 }
 
 static void write_record(struct gate *g, const int64_t *session)
@@ -69,27 +84,34 @@ static void write_record(struct gate *g, const int64_t *session)
     c->request.shard = place.shard;
     c->delete = (struct store_delete){place.key, true, expected, ST_OK};
     if (change->exists)
-        c->put = (struct store_put){
-            .key = place.key,
-            .value = arena_dup(&c->memory, change->value),
-            .conditional = true,
-            .expected_version = expected,
-            .ephemeral = session != NULL,
-            .session = session ? *session : 0,
-            .identity = arena_printf(&c->memory, "%.*s%s", SLICE_ARG(ks->projector->identity),
-                                     change->sequential ? GATE_SEQUENTIAL_MARK : ""),
-            .partition_key = place.partition_key};
+        c->put = (struct store_put){.key = place.key,
+                                    .value = arena_dup(&c->memory, change->value),
+                                    .conditional = true,
+                                    .expected_version = expected,
+                                    .ephemeral = session != NULL,
+                                    .session = session ? *session : 0,
+                                    .identity = stamped_identity(g, &c->memory),
+                                    .partition_key = place.partition_key};
     chore_write(c);
 }
 
+/* The session is journalled before any record goes under it, or the next sequencer could find a
+ * lock's record and not know whose it is. The write then starts again. */
 static void session_created(struct chore *c)
 {
     struct gate *g = gate_chore_ended(c, ST_OK);
     if (!g)
         return;
-    sharing_write_session(&g->items, (struct keyspace_session){g->touched.change.owner,
-                                                               c->request.shard, c->session.id});
-    write_record(g, &c->session.id);
+    const struct model_change *change = &g->touched.change;
+    if (!g->items.len) { /* there is no transaction, so it is gate_own_next_record's */
+        buf_append(spool_begin(&g->unowned), change->key);
+        spool_end(&g->unowned);
+    }
+    gate_drop(g);
+    sharing_write_session(
+        &g->items, (struct keyspace_session){change->owner, c->request.shard, c->session.id});
+    gate_release(g);
+    g->job = GATE_SETTLING;
 }
 
 void gate_write_change(struct gate *g)
@@ -97,7 +119,9 @@ void gate_write_change(struct gate *g)
     const struct model_change *change = &g->touched.change;
     g->job = GATE_WRITING;
     if (!change->exists || !change->owner) {
-        write_record(g, NULL);
+        const struct key_note *native =
+            change->keeps_owner ? map_get(&g->native_sessions, change->key) : NULL;
+        write_record(g, native ? &native->number : NULL);
         return;
     }
     uint32_t shard = placement_of(g->ks, &g->touched.memory, change->key).shard;
@@ -173,9 +197,9 @@ static void kept_alive(struct chore *c)
         end_owner_soon(ks->gate, owner);
 }
 
-void gate_keep_sessions_alive(struct timer *timer)
+void gate_keep_sessions_alive(struct gate *g)
 {
-    struct keyspace *ks = CONTAINER_OF(timer, struct gate, keep_alive)->ks;
+    struct keyspace *ks = g->ks;
     const struct store_lease *lease;
     map_for_each (lease, &ks->sharing.sessions_by_id) {
         struct chore *c = chore_new(ks, (uint32_t)lease->session.shard, kept_alive);
@@ -183,5 +207,4 @@ void gate_keep_sessions_alive(struct timer *timer)
         c->session.id = lease->session.id;
         chore_session(c);
     }
-    timer_start(timer, KEEP_ALIVE_MS);
 }

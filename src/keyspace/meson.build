@@ -13,6 +13,7 @@ sources += files(
   'forwarder.c',
   'gate.c',
   'gate_adopt.c',
+  'gate_notes.c',
   'gate_write.c',
   'keyspace.c',
   'layout.c',

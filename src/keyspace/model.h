@@ -35,7 +35,11 @@ struct model_change {
     struct slice value;
     int64_t owner; /* the session or lease that it goes with, or 0 */
     uint64_t owner_timeout_ms;
-    bool sequential; /* the model has just numbered the key */
+    bool sequential;  /* the model has just numbered the key */
+    bool keeps_owner; /* so a native client's record stays under that client's session */
+    /* Of a new key: what its record does not show, such as an ACL, in the model's own form. It
+     * comes back in an adoption if the record is written and the change is never journalled. */
+    struct slice traits;
 };
 
 /* Under a shared prefix the record is the authority, so the keyspace must know what each evaluation

@@ -62,17 +62,70 @@ static uint32_t shard_for(const struct keyspace *ks, const struct shared_prefix 
     return store_route(ks->store, p && p->partition_key.len ? p->partition_key : record_key);
 }
 
+static struct slice twin_under(const struct shared_prefix *p, struct arena *memory,
+                               struct slice key)
+{
+    bool is_short = is_numbered(p, key, SHORT_DIGITS);
+    if (!is_short && !(is_numbered(p, key, LONG_DIGITS) &&
+                       slice_starts_with(slice_skip(key, key.len - LONG_DIGITS), TEN_ZEROS)))
+        return (struct slice){0};
+    struct buf twin = {.data = arena_alloc(memory, key.len + SHORT_DIGITS),
+                       .capacity = key.len + SHORT_DIGITS};
+    buf_append(&twin, slice_of(key.data, key.len - (is_short ? SHORT_DIGITS : LONG_DIGITS)));
+    buf_append(&twin, is_short ? TEN_ZEROS : SLICE(""));
+    buf_append(&twin, slice_skip(key, key.len - SHORT_DIGITS));
+    return buf_slice(&twin);
+}
+
+struct slice sharing_twin(const struct keyspace *ks, struct arena *memory, struct slice key)
+{
+    return twin_under(listed_prefix_of(ks, key), memory, key);
+}
+
+static bool holds(const struct keyspace *ks, struct slice key)
+{
+    const struct record *r = key.len ? table_find(&ks->model->table, key) : NULL;
+    struct slice value;
+    return r && ks->model->ops->value(ks->model, r, &value);
+}
+
+static bool twin_exists_under(const struct keyspace *ks, const struct shared_prefix *p,
+                              struct slice key)
+{
+    struct arena memory = {0};
+    bool exists = holds(ks, twin_under(p, &memory, key));
+    arena_fini(&memory);
+    return exists;
+}
+
+bool sharing_twin_exists(const struct keyspace *ks, struct slice key)
+{
+    return twin_exists_under(ks, listed_prefix_of(ks, key), key);
+}
+
+static enum status refuse_twins(const struct keyspace *ks, const struct shared_prefix *p,
+                                struct error *err)
+{
+    for (size_t i = 0; p->partition_key.len && i < TABLE_SEGMENTS; i++) {
+        const struct record *r;
+        map_for_each (r, &ks->model->table.segments[i]) {
+            struct slice key = record_key(r);
+            if (slice_starts_with(key, p->prefix) && is_numbered(p, key, LONG_DIGITS) &&
+                holds(ks, key) && twin_exists_under(ks, p, key))
+                return error_set(err, ST_INVALID,
+                                 "under a partition key, \"%.*s\" would have the same record as "
+                                 "the key that has its number in 10 digits",
+                                 SLICE_ARG(key));
+        }
+    }
+    return ST_OK;
+}
+
 struct placement placement_of(const struct keyspace *ks, struct arena *memory, struct slice key)
 {
     const struct shared_prefix *p = listed_prefix_of(ks, key);
-    if (is_numbered(p, key, SHORT_DIGITS)) {
-        struct buf longer = {.data = arena_alloc(memory, key.len + SHORT_DIGITS),
-                             .capacity = key.len + SHORT_DIGITS};
-        buf_append(&longer, slice_of(key.data, key.len - SHORT_DIGITS));
-        buf_append(&longer, TEN_ZEROS);
-        buf_append(&longer, slice_skip(key, key.len - SHORT_DIGITS));
-        key = buf_slice(&longer);
-    }
+    if (is_numbered(p, key, SHORT_DIGITS))
+        key = twin_under(p, memory, key);
     struct slice record_key = layout_record_key(&ks->layout, memory, key);
     return (struct placement){record_key,
                               p && p->partition_key.len ? arena_dup(memory, p->partition_key)
@@ -88,19 +141,14 @@ enum ownership placement_key(const struct keyspace *ks, uint32_t shard, struct s
     const struct shared_prefix *p = listed_prefix_of(ks, *key);
     if (shard != shard_for(ks, p, record_key) || is_numbered(p, *key, SHORT_DIGITS))
         return RECORD_MISPLACED;
-    if (!is_numbered(p, *key, LONG_DIGITS) ||
-        !slice_starts_with(slice_skip(*key, key->len - LONG_DIGITS), TEN_ZEROS))
-        return RECORD_IN_PLACE;
     /* A native client's key keeps its long name. */
-    struct buf shorter = {0};
-    buf_append(&shorter, slice_of(key->data, key->len - LONG_DIGITS));
-    buf_append(&shorter, slice_skip(*key, key->len - SHORT_DIGITS));
-    const struct record *r = table_find(&ks->model->table, buf_slice(&shorter));
-    if (r) {
-        buf_swap(scratch, &shorter);
+    struct arena memory = {0};
+    struct slice shorter = twin_under(p, &memory, *key);
+    if (shorter.len && table_find(&ks->model->table, shorter) && !holds(ks, *key)) {
+        buf_set(scratch, shorter);
         *key = buf_slice(scratch);
     }
-    buf_fini(&shorter);
+    arena_fini(&memory);
     return RECORD_IN_PLACE;
 }
 
@@ -254,6 +302,9 @@ enum status sharing_write_change(const struct keyspace *ks, const struct shared_
             return error_set(err, ST_TOO_LARGE, "a keyspace shares at most %d prefixes",
                              KEYSPACE_PREFIXES_MAX);
     }
+    bool joining = changed->state == SHARING_JOINING || changed->state == SHARING_SHARED;
+    if (joining && refuse_twins(ks, changed, err))
+        return err->status;
     write_prefixes(s, changed, items);
     return ST_OK;
 }

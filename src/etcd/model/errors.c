@@ -55,6 +55,8 @@ static const struct etcd_status statuses[] = {
     [ETCD_CONTROL_TOO_LARGE] = {GRPC_RESOURCE_EXHAUSTED,
                                 "oxbridge: users and roles are over the limit of 16 MiB"},
     [ETCD_REFUSED] = {GRPC_FAILED_PRECONDITION, "oxbridge: refused"},
+    [ETCD_NUL_IN_STRING] = {GRPC_INVALID_ARGUMENT,
+                            "oxbridge: a name or password cannot contain a zero byte"},
 };
 
 struct etcd_status etcd_status_of(enum etcd_error error)

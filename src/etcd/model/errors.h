@@ -46,6 +46,7 @@ enum etcd_error {
     ETCD_RESULT_TOO_LARGE,
     ETCD_CONTROL_TOO_LARGE,
     ETCD_REFUSED, /* the result goes on with the reason */
+    ETCD_NUL_IN_STRING,
 };
 
 struct etcd_status {

@@ -37,7 +37,8 @@ void kv_encode_version(struct buf *out, const struct kv_version *v);
 
 /* txn.c */
 
-void kv_effect_put(struct kv_txn *txn, struct slice key, struct slice value, int64_t lease);
+/* With a NULL lease the key keeps its own. */
+void kv_effect_put(struct kv_txn *txn, struct slice key, struct slice value, const int64_t *lease);
 void kv_effect_delete(struct kv_txn *txn, struct slice key);
 enum etcd_error kv_put(struct kv_txn *txn, const void *request);
 enum etcd_error kv_delete_range(struct kv_txn *txn, const void *request);

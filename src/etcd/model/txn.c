@@ -20,7 +20,7 @@ static struct model_access *access_of(const struct kv_txn *txn)
 
 /* ---- Effects ---- */
 
-static void stage_version(struct kv_txn *txn, struct etcd_version_item item)
+static void stage_version(struct kv_txn *txn, struct etcd_version_item item, bool keeps_lease)
 {
     item.mod_revision = txn->revision = txn->base_revision + 1;
     const struct kv_version *v = kv_add_version(txn->kv, &item, true);
@@ -33,10 +33,11 @@ static void stage_version(struct kv_txn *txn, struct etcd_version_item item)
                         .exists = item.version != 0,
                         .value = item.value,
                         .owner = item.lease,
+                        .keeps_owner = keeps_lease,
                         .owner_timeout_ms = (uint64_t)kv_lease_ttl_s(txn->kv, item.lease) * 1000});
 }
 
-void kv_effect_put(struct kv_txn *txn, struct slice key, struct slice value, int64_t lease)
+void kv_effect_put(struct kv_txn *txn, struct slice key, struct slice value, const int64_t *lease)
 {
     const struct kv_version *previous = kv_get(txn->kv, key, txn->revision);
     stage_version(txn,
@@ -45,12 +46,15 @@ void kv_effect_put(struct kv_txn *txn, struct slice key, struct slice value, int
                                              .create_revision = previous ? previous->create_revision
                                                                          : txn->base_revision + 1,
                                              .version = previous ? previous->version + 1 : 1,
-                                             .lease = lease});
+                                             .lease = lease      ? *lease
+                                                      : previous ? previous->lease
+                                                                 : 0},
+                  !lease);
 }
 
 void kv_effect_delete(struct kv_txn *txn, struct slice key)
 {
-    stage_version(txn, (struct etcd_version_item){.key = key});
+    stage_version(txn, (struct etcd_version_item){.key = key}, false);
 }
 
 /* ---- Permissions ---- */
@@ -181,7 +185,7 @@ static enum etcd_error run_put(struct kv_txn *txn, const PutRequest *r)
     if (r->prev_kv && previous)
         kv_write_key_value(txn->out, FIELD_PUT_PREVIOUS, previous, true);
     kv_effect_put(txn, key, r->ignore_value ? kv_value_of(previous) : protobuf_slice(r->value),
-                  r->ignore_lease ? previous->lease : r->lease);
+                  r->ignore_lease ? NULL : &r->lease);
     return ETCD_OK;
 }
 

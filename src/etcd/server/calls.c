@@ -24,7 +24,9 @@ void etcd_unary(struct rpc_call *rpc, struct slice bytes)
     struct etcd_call *call = etcd_call_of(rpc);
     call->request_bytes = bytes;
     call->request = rpc_decode(rpc, call->method->request, bytes, rpc_memory(rpc));
-    if (call->request)
+    if (call->request && protobuf_has_nul_in_string(call->method->request, bytes))
+        etcd_fail(call, ETCD_NUL_IN_STRING);
+    else if (call->request)
         call->method->start(call);
 }
 

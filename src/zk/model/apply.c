@@ -37,7 +37,8 @@ static bool apply_create(struct zk_tree *t, struct jute_reader *in, int64_t time
                                         .pzxid = t->zxid,
                                         .ctime = time,
                                         .mtime = time,
-                                        .owner = e.owner},
+                                        .owner = e.owner,
+                                        .implied = e.implied},
                 e.data);
     zk_node_link(parent, n);
     table_changed(&t->model.table, &n->record);
@@ -84,6 +85,7 @@ static bool apply_set_data(struct zk_tree *t, struct jute_reader *in, int64_t ti
     n->applied.version = e.version;
     n->applied.mzxid = t->zxid;
     n->applied.mtime = time;
+    n->applied.implied = false;
     table_changed(&t->model.table, &n->record);
     zk_quota_account(t, e.path, 0, more_bytes);
     announce(t, ZK_EVENT_DATA_CHANGED, n);

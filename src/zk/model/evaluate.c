@@ -130,6 +130,12 @@ static enum outcome reap(struct zk_txn *txn, struct slice path)
 
 /* ---- Adoption ---- */
 
+static struct acl *inherit_acl(const struct znode *parent)
+{
+    zk_view(parent)->acl->references++;
+    return zk_view(parent)->acl;
+}
+
 /* Makes the missing ones, each with the ACL of the one above. NULL if an ephemeral is in the way.
  */
 static struct znode *imply_parents(struct zk_txn *txn, struct slice path)
@@ -143,9 +149,10 @@ static struct znode *imply_parents(struct zk_txn *txn, struct slice path)
         struct znode *n = zk_staged_find(t, above);
         if (n && zk_owner_is_session(zk_view(n)->owner))
             return NULL;
-        zk_view(parent)->acl->references += !n;
-        parent =
-            n ? n : zk_effect_create(txn, parent, above, SLICE(""), zk_view(parent)->acl, 0, false);
+        parent = n ? n
+                   : zk_effect_create(txn, parent,
+                                      (struct zk_new_node){above, SLICE(""), inherit_acl(parent),
+                                                           .implied = true});
     }
     return parent;
 }
@@ -158,6 +165,22 @@ static void count_past(struct zk_attributes *parent, struct slice path)
     if (path.len > digits && path.data[path.len - digits - 1] == '-' &&
         text_to_u64(slice_skip(path, path.len - digits), &number) && number < INT32_MAX)
         parent->cversion = MAX(parent->cversion, (int32_t)number);
+}
+
+static void create_adopted(struct zk_txn *txn, struct znode *parent, const struct zk_adoption *a,
+                           int64_t owner)
+{
+    struct zk_new_node new = {a->path, a->data, .owner = owner};
+    struct jute_reader in = jute_reader_of(a->traits, NULL);
+    struct zk_traits traits;
+    if (zk_traits_decode(&in, &traits) && !zk_owner_is_session(traits.kind)) {
+        new.acl = acl_intern(&txn->tree->acls, traits.acl);
+        new.owner = owner ? owner : traits.kind;
+    }
+    if (!new.acl)
+        new.acl = inherit_acl(parent);
+    count_past(zk_stage(txn->tree, parent), a->path);
+    zk_effect_create(txn, parent, new);
 }
 
 static enum outcome adopt(struct zk_txn *txn, struct jute_reader *in)
@@ -183,11 +206,8 @@ static enum outcome adopt(struct zk_txn *txn, struct jute_reader *in)
     if (n)
         zk_effect_delete(txn, n);
     struct znode *parent = a.exists ? imply_parents(txn, a.path) : NULL;
-    if (parent) {
-        zk_view(parent)->acl->references++;
-        count_past(zk_stage(t, parent), a.path);
-        zk_effect_create(txn, parent, a.path, a.data, zk_view(parent)->acl, owner, false);
-    }
+    if (parent)
+        create_adopted(txn, parent, &a, owner);
     return n || parent ? TRANSACTION : NO_TRANSACTION;
 }
 

@@ -12,7 +12,8 @@ struct zk_node_item zk_item_of(const struct zk_tree *t, const struct znode *n)
     return (struct zk_node_item){zk_node_path(n), zk_node_data(n), acl_stored(&t->acls, a->acl),
                                  a->czxid,        a->mzxid,        a->pzxid,
                                  a->ctime,        a->mtime,        a->owner,
-                                 a->version,      a->cversion,     a->aversion};
+                                 a->version,      a->cversion,     a->aversion,
+                                 a->implied};
 }
 
 static void write_node(struct zk_tree *t, struct znode *n, struct buf *out)
@@ -124,7 +125,8 @@ static bool load_node(struct zk_tree *t, struct jute_reader *in)
                                         .owner = item.owner,
                                         .version = item.version,
                                         .aversion = item.aversion,
-                                        .cversion = item.cversion},
+                                        .cversion = item.cversion,
+                                        .implied = item.implied},
                 item.data);
     return true;
 }

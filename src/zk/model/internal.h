@@ -80,8 +80,17 @@ struct zk_operation {
 
 /* Appends the body of the reply to the result. */
 enum zk_code zk_operate(struct zk_txn *txn, const struct zk_operation *op);
-struct znode *zk_effect_create(struct zk_txn *txn, struct znode *parent, struct slice path,
-                               struct slice data, struct acl *acl, int64_t owner, bool sequential);
+
+struct zk_new_node {
+    struct slice path;
+    struct slice data;
+    struct acl *acl; /* the reference is taken over */
+    int64_t owner;
+    bool sequential;
+    bool implied;
+};
+
+struct znode *zk_effect_create(struct zk_txn *txn, struct znode *parent, struct zk_new_node new);
 void zk_effect_set_data(struct zk_txn *txn, struct znode *n, struct slice data);
 void zk_effect_delete(struct zk_txn *txn, struct znode *n);
 

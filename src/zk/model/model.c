@@ -65,7 +65,8 @@ static bool value(const struct model *m, const struct record *r, struct slice *d
     (void)m;
     const struct znode *n = (const struct znode *)r;
     *data = zk_node_data(n);
-    return n->applied.acl && n->applied.mzxid; /* a built-in node has no record until it is set */
+    /* A built-in or implied node has no record until it is set. */
+    return n->applied.acl && n->applied.mzxid && !n->applied.implied;
 }
 
 static int64_t owner(const struct model *m, const struct record *r, uint64_t *timeout_ms)
@@ -85,7 +86,7 @@ static bool adopt(const struct model *m, const struct model_change *change, stru
     jute_write_byte(command, ZK_COMMAND_ADOPT);
     zk_adoption_encode(command, &(struct zk_adoption){change->key, change->exists,
                                                       change->value.len ? change->value : SLICE(""),
-                                                      change->owner});
+                                                      change->owner, change->traits});
     return true;
 }
 

@@ -6,21 +6,38 @@ static int32_t wrapping_increment(int32_t value)
     return (int32_t)((uint32_t)value + 1);
 }
 
-static void report_change(const struct zk_txn *txn, const struct znode *n, struct slice data,
-                          bool sequential)
+/* Fills in the rest of `change`. */
+static void report_change(const struct zk_txn *txn, const struct znode *n,
+                          struct model_change change)
 {
     struct model_access *access = txn->tree->model.access;
     if (!access)
         return;
     const struct zk_attributes *a = zk_view(n);
-    struct model_change change = {
-        .key = zk_node_path(n), .exists = a->acl != NULL, .value = data, .sequential = sequential};
+    change.key = zk_node_path(n);
+    change.exists = a->acl != NULL;
     if (change.exists && zk_owner_is_session(a->owner)) {
         change.owner = a->owner;
         change.owner_timeout_ms =
             (uint64_t)zk_session_view(txn->tree, zk_find_session(txn->tree, a->owner))->timeout_ms;
     }
     access->change(access, &change);
+}
+
+static void report_creation(const struct zk_txn *txn, const struct znode *n,
+                            const struct zk_new_node *new)
+{
+    if (!txn->tree->model.access)
+        return;
+    struct buf traits = {0};
+    zk_traits_encode(&traits,
+                     &(struct zk_traits){acl_stored(&txn->tree->acls, new->acl),
+                                         zk_owner_is_session(new->owner) ? 0 : new->owner});
+    report_change(txn, n,
+                  (struct model_change){.value = new->data,
+                                        .sequential = new->sequential,
+                                        .traits = buf_slice(&traits)});
+    buf_fini(&traits);
 }
 
 static struct znode *look_up(const struct zk_txn *txn, struct slice path)
@@ -33,28 +50,27 @@ static struct znode *look_up(const struct zk_txn *txn, struct slice path)
 
 /* ---- Effects ---- */
 
-struct znode *zk_effect_create(struct zk_txn *txn, struct znode *parent, struct slice path,
-                               struct slice data, struct acl *acl, int64_t owner, bool sequential)
+struct znode *zk_effect_create(struct zk_txn *txn, struct znode *parent, struct zk_new_node new)
 {
     struct zk_tree *t = txn->tree;
     struct zk_attributes *above = zk_stage(t, parent);
     above->cversion += above->cversion < INT32_MAX; /* it sticks there, as ZooKeeper's does */
     above->child_count++;
     above->pzxid = txn->zxid;
-    struct znode *n = zk_hold(t, path);
-    *zk_stage(t, n) = (struct zk_attributes){.acl = acl,
+    struct znode *n = zk_hold(t, new.path);
+    *zk_stage(t, n) = (struct zk_attributes){.acl = new.acl,
                                              .czxid = txn->zxid,
                                              .mzxid = txn->zxid,
                                              .pzxid = txn->zxid,
                                              .ctime = txn->now.wall_ms,
                                              .mtime = txn->now.wall_ms,
-                                             .owner = owner,
-                                             .data_len = (int32_t)data.len};
+                                             .owner = new.owner,
+                                             .data_len = (int32_t) new.data.len};
     jute_write_byte(txn->effects, ZK_EFFECT_CREATE);
     zk_create_effect_encode(
-        txn->effects,
-        &(struct zk_create_effect){path, data, acl_stored(&t->acls, acl), owner, above->cversion});
-    report_change(txn, n, data, sequential);
+        txn->effects, &(struct zk_create_effect){new.path, new.data, acl_stored(&t->acls, new.acl),
+                                                 new.owner, above->cversion, new.implied});
+    report_creation(txn, n, &new);
     return n;
 }
 
@@ -67,7 +83,7 @@ void zk_effect_set_data(struct zk_txn *txn, struct znode *n, struct slice data)
     a->data_len = (int32_t)data.len;
     jute_write_byte(txn->effects, ZK_EFFECT_SET_DATA);
     zk_set_effect_encode(txn->effects, &(struct zk_set_effect){zk_node_path(n), data, a->version});
-    report_change(txn, n, data, false);
+    report_change(txn, n, (struct model_change){.value = data, .keeps_owner = true});
 }
 
 void zk_effect_delete(struct zk_txn *txn, struct znode *n)
@@ -83,7 +99,7 @@ void zk_effect_delete(struct zk_txn *txn, struct znode *n)
     *a = (struct zk_attributes){0};
     jute_write_byte(txn->effects, ZK_EFFECT_DELETE);
     jute_write_buffer(txn->effects, zk_node_path(n));
-    report_change(txn, n, (struct slice){0}, false);
+    report_change(txn, n, (struct model_change){0});
 }
 
 /* ---- Checks ---- */
@@ -182,8 +198,10 @@ static enum zk_code create(struct zk_txn *txn, const struct zk_operation *op)
         return ZK_NO_CHILDREN_FOR_EPHEMERALS;
     if (over_quota(txn, path, 1, (int64_t)op->data.len))
         return ZK_QUOTA_EXCEEDED;
-    struct znode *n = zk_effect_create(txn, parent, path, op->data, take_resolved_acl(t),
-                                       owner_for(txn, op), sequential);
+    struct znode *n =
+        zk_effect_create(txn, parent,
+                         (struct zk_new_node){path, op->data, take_resolved_acl(t),
+                                              owner_for(txn, op), .sequential = sequential});
     jute_write_buffer(txn->result, path);
     if (op->opcode != ZK_OP_CREATE)
         reply_stat(txn, n);

@@ -105,6 +105,8 @@ bool zk_evaluate_request(struct zk_txn *txn, int32_t opcode, struct slice body)
             code = ZK_OK;
         }
         free(ops);
+    } else if (opcode == ZK_OP_RECONFIG) {
+        code = ZK_RECONFIG_DISABLED; /* which takes a zxid, as any failed write does */
     } else {
         struct zk_operation op;
         has_transaction = decode_operation(&in, opcode, &op);

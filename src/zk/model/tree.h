@@ -25,8 +25,9 @@ struct zk_attributes {
     int32_t version, aversion;
     int32_t cversion; /* as stored: it counts creates only */
     int32_t child_count;
-    int32_t data_len; /* -1: null */
-    uint32_t image;   /* the last image that has the node */
+    int32_t data_len;     /* -1: null */
+    uint32_t image : 31;  /* the last image that has the node */
+    uint32_t implied : 1; /* by a native client's record below it, and never set */
 };
 
 struct znode {

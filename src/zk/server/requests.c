@@ -31,9 +31,7 @@ static enum zk_code answer_constant(struct zk_client *c, int32_t opcode, struct 
     (void)c;
     (void)in;
     (void)out;
-    return opcode == ZK_OP_PING       ? ZK_OK
-           : opcode == ZK_OP_RECONFIG ? ZK_RECONFIG_DISABLED
-                                      : ZK_UNIMPLEMENTED;
+    return opcode == ZK_OP_PING ? ZK_OK : ZK_UNIMPLEMENTED;
 }
 
 static const struct operation operations[] = {
@@ -62,7 +60,7 @@ static const struct operation operations[] = {
     {ZK_OP_CHECK_WATCHES, zk_edit_watch},
     {ZK_OP_REMOVE_WATCHES, zk_edit_watch},
     {ZK_OP_WHO_AM_I, zk_who_am_i},
-    {ZK_OP_RECONFIG, answer_constant},
+    {ZK_OP_RECONFIG, NULL},
 };
 
 /* Also a lone check, and the server's own createSession and deleteContainer. */
@@ -238,6 +236,13 @@ static void propose(struct zk_client *c, const struct operation *operation,
     keyspace_propose(c->server->keyspace, &r->proposal);
 }
 
+/* The reads before a write cannot wait for room, so their replies must fit when they all come. */
+static bool may_propose(const struct zk_client *c)
+{
+    size_t waiting_reads = c->request_count - c->proposal_count;
+    return waiting_reads * c->server->config->frame_bytes_max <= ZK_UNSENT_BYTES_MAX / 2;
+}
+
 /* These skip the queue. They wait for it all the same, or an earlier read would gain by them. */
 static bool authenticate(struct zk_client *c, const struct zk_request_header *header,
                          struct jute_reader *in)
@@ -269,6 +274,8 @@ bool zk_request(struct zk_client *c, struct slice frame, uint64_t now_ms)
         zk_reply_end(c, zk_reply_begin(c, header.xid, 0), ZK_AUTH_REQUIRED);
         zk_client_close(c);
     } else if (!operation->read) {
+        if (!may_propose(c))
+            return false;
         propose(c, operation, &header, in.rest, now_ms);
     } else if (c->request_count) {
         buf_append(&enqueue(c, operation, &header, in.rest.len, now_ms)->bytes, in.rest);

@@ -126,7 +126,7 @@ static enum status read_files(struct properties *p, struct error *err)
 
 static bool is_true(const char *value)
 {
-    return value && (strcasecmp(value, "true") == 0 || strcasecmp(value, "yes") == 0);
+    return value && strcasecmp(value, "true") == 0;
 }
 
 static enum status set(struct properties *p, const char *name, const char *flag, const char *value,
@@ -153,7 +153,6 @@ static enum status apply_plain_settings(struct properties *p, struct error *err)
         {"znode.container.checkIntervalMs", "zk-reap-interval-ms"},
         {"extendedTypesEnabled", "zk-ttl-nodes"},
         {"enforceQuota", "zk-enforce-quota"},
-        {"skipACL", "zk-skip-acl"},
         {"admin.snapshot.enabled", "zk-snapshot-command"},
         {"DigestAuthenticationProvider.superDigest", "zk-super-digest"},
         {"X509AuthenticationProvider.superUser", "zk-x509-super-user"},
@@ -205,7 +204,7 @@ static enum status apply_listeners(struct properties *p, struct error *err)
     if (apply_listener(p, "zk-listen", "clientPortAddress", "clientPort", NULL, err) ||
         apply_listener(p, "zk-tls-listen", "secureClientPortAddress", "secureClientPort", NULL,
                        err) ||
-        ((!enabled || is_true(enabled)) &&
+        ((!enabled || strcmp(enabled, "false") != 0) &&
          apply_listener(p, "zk-admin-server-listen", "admin.serverAddress", "admin.serverPort",
                         "8080", err)))
         return err->status;
@@ -237,6 +236,9 @@ static enum status apply_security(struct properties *p, struct error *err)
     c->truststore_is_pem = trust_type && strcasecmp(trust_type, "PEM") == 0;
     if (versions && !strstr(versions, "TLSv1.2"))
         c->tls.least_version = TLS1_3_VERSION;
+    const char *skip_acl = take(p, "skipACL"); /* ZooKeeper heeds only this spelling */
+    if (skip_acl && strcmp(skip_acl, "yes") == 0 && set(p, "skipACL", "zk-skip-acl", "true", err))
+        return err->status;
     if (!is_true(take(p, "enforce.auth.enabled")))
         schemes = NULL;
     else if (!schemes)

@@ -25,6 +25,8 @@ GATEWAY_PATHS = {
     "Auth.RoleGrantPermission": "auth/role/grant",
     "Auth.RoleRevokePermission": "auth/role/revoke",
     "Auth.Authenticate": "auth/authenticate",
+    "Lock.Lock": "lock/lock",
+    "Lock.Unlock": "lock/unlock",
 }
 # These describe the server and not the data, so only their presence is compared.
 OWN_FIELDS = {"cluster_id", "member_id", "raft_term", "token", "members", "hash", "leader"}
@@ -40,7 +42,8 @@ def gateway_path(method):
 
 def plain(body):
     for holder in (body, body.get("header", {})):
-        holder.update(dict.fromkeys(OWN_FIELDS & holder.keys(), "present"))
+        own = (name for name in OWN_FIELDS & holder.keys() if not isinstance(holder[name], dict))
+        holder.update(dict.fromkeys(own, "present"))
     if "grantedTTL" in body:
         assert TTL_S - 3600 < int(body.pop("TTL")) <= TTL_S
     body.get("keys", []).sort()
@@ -207,6 +210,30 @@ class Comparison:
             len(self.call("root", *self.rng.call("Auth.RoleGet", role=role)).get("perm", [])) > 11
         )
 
+    def contend_alone(self, user, lease):
+        """Locks and elections under a name of their own, so that no call blocks."""
+        call, name = self.rng.call, b"a-%d" % lease
+        self.call("root", *call("Lease.LeaseGrant", ID=lease, TTL=TTL_S))
+        key = name + b"/%x" % lease
+        self.call(user, *call("Lock.Lock", name=name, lease=lease))
+        self.call(user, *call("Lock.Unlock", key=key))
+        won = self.call(user, *call("Election.Campaign", name=name, lease=lease, value=b"one"))
+        leader = {"name": name, "key": key, "lease": lease}
+        leader["rev"] = int(won.get("leader", {}).get("rev", 1))
+        for _ in range(2):
+            self.call(user, *call("Election.Proclaim", leader=leader, value=b"two"))
+            self.call(user, *call("Election.Leader", name=name))
+            self.call(user, *call("Election.Resign", leader=leader))
+        self.call("root", *call("Lease.LeaseRevoke", ID=lease))
+
+    def run_out_of_space(self, user):
+        alarm = {"memberID": 7, "alarm": pb.NOSPACE}
+        self.call(user, *self.rng.call("Maintenance.Alarm", action=1, **alarm))
+        for request in (self.rng.put, self.rng.txn, self.rng.delete, self.rng.lease):
+            self.call("root", *request())
+        self.call(user, *self.rng.call("Maintenance.Defragment"))
+        self.call("root", *self.rng.call("Maintenance.Alarm", action=2, **alarm))
+
     def step(self, with_auth):
         rng = self.rng
         if rng.chance(0.4):
@@ -216,6 +243,10 @@ class Comparison:
                 self.compacted = request.revision
         elif rng.chance(1):
             self.change_watches()
+        elif rng.chance(0.5):
+            self.contend_alone(rng.choice(("root", *USERS)), 1000 + self.seen["requests"])
+        elif rng.chance(0.3):
+            self.run_out_of_space(rng.choice(("root", *USERS)))
         else:
             method, request = rng.any()
             as_root = rng.chance(70 if method.startswith("Auth") else 40)
@@ -253,3 +284,4 @@ def test_random_requests_agree(serve, tmp_path, seed, soak, gateway, with_auth):
     messages += ["permission denied", "user name is empty"] * with_auth
     assert [text for text in messages if not comparison.seen[f"etcdserver: {text}"]] == []
     assert comparison.seen["events"] > 100
+    assert comparison.seen["Lock.Lock"] and comparison.seen["Maintenance.Defragment"]

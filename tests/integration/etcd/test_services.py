@@ -223,6 +223,24 @@ def test_compaction_by_revision(serve):
         )
 
 
+def test_a_zero_byte_does_not_cut_a_password_short(serve):
+    with Client(serve("etcd").ports["etcd"]) as etcd:
+        code, message = failure(etcd.call, "Auth.UserAdd", name="ann", password="a\0secret")
+        assert (code, "zero byte" in message, etcd.call("Auth.UserList").users) == (3, True, [])
+
+
+@pytest.mark.parametrize("open_status", [False, True])
+def test_status_without_a_login(serve, open_status):
+    urls = "http://a.example:1,https://b.example:2"
+    port = serve("etcd", etcd_open_status=open_status, advertise_client_urls=urls).ports["etcd"]
+    with Client(port) as etcd:
+        assert etcd.call("Cluster.MemberList").members[0].clientURLs == urls.split(",")
+        etcd.call("Auth.UserAdd", name="root", password="root")
+        etcd.call("Auth.UserGrantRole", user="root", role="root")
+        etcd.call("Auth.AuthEnable")
+    assert (post(port, "maintenance/status", {})[0] == 200) == open_status
+
+
 def test_range_stream(serve):
     with Client(serve("etcd").ports["etcd"]) as etcd:
         for number in range(60):

@@ -76,6 +76,14 @@ class Native:
     def delete(self, key: bytes) -> None:
         self.write(self.shard_of(key), deletes=[{"key": key}])
 
+    def put_ephemeral(self, key: bytes) -> int:
+        """Under a new session, whose id it returns."""
+        shard = self.shard_of(key)
+        request = pb.NewSession(shard=shard.id, timeout_ms=300_000, identity=b"native")
+        (session,) = self._call(shard.leader.decode(), "CreateSession", request, pb.SessionId)
+        self.put(key, session=session.id)
+        return session.id
+
     def close_session(self, key: bytes) -> None:
         """The one that holds this record."""
         shard = self.shard_of(key)

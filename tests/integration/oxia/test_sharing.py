@@ -140,9 +140,82 @@ def test_a_number_that_was_never_journalled_is_deleted(serve, native):
     server = serve("zk", shared="/s/")
     server.restart()
     with jute.Session(server.ports["zk"]) as zk:
-        native.put(b"/s/lock-0000000000", identity=b"oxbridge/zk/1/s")
+        native.put(b"/s/lock-0000000000", identity=b"oxbridge/zk/1/s/")
         assert not zk.exists("/s/lock-0000000000")
     wait_until(lambda: not native.get(b"/s/lock-0000000000"), "its deletion")
+
+
+def test_a_create_that_was_never_journalled_keeps_its_acl_and_kind(serve, native):
+    """What a dead sequencer leaves is a record like that of any other create."""
+    acl = [(17, "world", "anyone")]
+    with jute.Session(serve("zk", shared="/s/", zk_reap_interval_ms=50).ports["zk"]) as zk:
+        zk.must(jute.create("/s"))
+        zk.must(jute.create("/s/guarded", acl=acl))
+        zk.must(jute.create("/s/box", flags=jute.CONTAINER, opcode=jute.CREATE_CONTAINER))
+        for key in (b"/s/guarded", b"/s/box"):
+            native.put(key + b"2", identity=native.get(key).version.identity)
+        assert zk.exists("/s/guarded2")
+        assert zk.must((jute.GET_ACL, jute.blob("/s/guarded2")))[0] == [(17, b"world", b"anyone")]
+        zk.must(jute.create("/s/box2/child"))
+        zk.must(jute.delete("/s/box2/child"))
+        wait_until(lambda: not zk.exists("/s/box2"), "the container to be reaped")
+
+
+def test_implied_parents_leave_native_records_alone(serve, native):
+    native.put(b"/app", b"theirs")
+    server = serve("zk", shared="/app/s/", checkpoint_bytes=1)
+    native.put(b"/app/s/k")
+    with jute.Session(server.ports["zk"]) as zk:
+        assert zk.exists("/app/s/k")
+    server.wait_for_records()
+    server.restart()
+    with jute.Session(server.ports["zk"]) as zk:
+        zk.must(jute.set_data("/app/s", b"ours"))
+        server.wait_for_records()
+        assert native.get(b"/app/s").value == b"ours"
+        for path in ("/app/s/k", "/app/s", "/app"):
+            zk.must(jute.delete(path))
+    server.wait_for_records()
+    assert native.get(b"/app").value == b"theirs"
+
+
+def test_a_native_ephemeral_stays_one_when_it_is_set(serve, native):
+    server = serve("zk", "etcd", shared="/s/")
+    keys = [b"/zk/s/k", b"/etcd/s/k"]
+    sessions = [native.put_ephemeral(key) for key in keys]
+    with jute.Session(server.ports["zk"]) as zk, Client(server.ports["etcd"]) as etcd:
+        for value in (b"one", b"two"):
+            zk.must(jute.set_data("/s/k", value))
+            etcd.put(b"/s/k", value, ignore_lease=True)
+        assert [native.get(key).version.session for key in keys] == sessions
+        native.close_session(b"/zk/s/k")
+        assert not zk.exists("/s/k")
+        etcd.put(b"/s/k", b"detached")
+        assert not native.get(b"/etcd/s/k").version.HasField("session")
+
+
+def test_a_record_below_an_ephemeral_appears_once_that_has_gone(serve, native):
+    with jute.Session(serve("zk", shared="/s/").ports["zk"]) as zk:
+        zk.must(jute.create("/s", flags=jute.EPHEMERAL))
+        native.put(b"/s/k")
+        assert not zk.exists("/s/k")
+        zk.must(jute.delete("/s"))
+        wait_until(lambda: zk.exists("/s/k"), "its adoption")
+
+
+def test_two_names_cannot_have_one_record(serve):
+    server = serve("zk")
+    short, long = (f"/q/item-{7:0{digits}}" for digits in (10, 20))
+    with jute.Session(server.ports["zk"]) as zk:
+        for path in ("/q", short, long):
+            zk.must(jute.create(path, path))
+        assert "same record" in share(server, "/q/", "--partition-key=q", check=False).stderr
+        zk.must(jute.delete(short))
+        share(server, "/q/", "--partition-key=q")
+        assert zk.call(jute.create(short)).err == -8
+    server.restart()
+    with jute.Session(server.ports["zk"]) as zk:
+        assert (zk.exists(short), zk.get(long)) == (False, long.encode())
 
 
 def test_a_transaction_of_several_keys_is_refused_whole(serve, native):
@@ -158,13 +231,12 @@ def test_a_transaction_of_several_keys_is_refused_whole(serve, native):
 def test_sharing_while_records_lag_loses_nothing_and_can_be_undone(serve, native, tmp_path):
     server = serve("zk")
     load = [binary("oxbridge-bench"), "zk", server.address("zk"), "--keys=20000", "--connections=2"]
-    with (
-        Process([*load, "--workload=insert"], tmp_path / "bench.log") as bench,
-        jute.Session(server.ports["zk"]) as zk,
-    ):
-        wait_until(lambda: zk.exists("/b/000000000"), "the load to begin")
+    run(*load, "--workload=insert")
+    overwrites = [*load, "--workload=overwrite", "--skip-load", "--operations=1500"]
+    with Process(overwrites, tmp_path / "bench.log") as bench:
         share(server, "/b/")
         assert bench.wait(200) == 0, bench.output()
+    with jute.Session(server.ports["zk"]) as zk:
         run(*load, "--workload=read", "--skip-load", "--operations=60000")
         assert zk.must(jute.read(jute.EXISTS, "/b"))[0].children == 20000
         assert "overlaps" in share(server, "/b/0", check=False).stderr

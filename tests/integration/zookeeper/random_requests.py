@@ -131,6 +131,9 @@ class Requests(random.Random):
     def bodiless(self):
         return self.choice((jute.PING, jute.WHO_AM_I)), b""
 
+    def reconfig(self):
+        return jute.RECONFIG, blob(None) + blob("1") + blob(None) + jute.i64(-1)
+
     def truncated(self):
         opcode, body = self.choice((self.create, self.set_data, self.read, self.multi))()
         return opcode, body[: self.randrange(len(body))]
@@ -147,6 +150,7 @@ class Requests(random.Random):
             self.about_path: 5,
             self.edit_watch: 5,
             self.bodiless: 1,
+            self.reconfig: 0.3,
             self.truncated: 0.5,
         }
         return self.choices(list(weights), list(weights.values()))[0]()

@@ -146,3 +146,19 @@ def test_random_requests_agree(serve, tmp_path, seed, soak):
     expected_outcomes = [0, -5, -8, -101, -102, -103, -108, -110, -111, -114, -121, -125]
     expected_outcomes += [f"event {kind}" for kind in range(1, 5)]
     assert [outcome for outcome in expected_outcomes if not seen[outcome]] == []
+
+
+@pytest.mark.stores("embedded", "oxia")
+def test_opcodes_that_no_client_should_send_agree(serve, tmp_path):
+    def outcome(port, request):
+        with Session(port) as zk:
+            reply = zk.call(request)
+            try:
+                return reply.err, zk.call((jute.PING, b"")).err
+            except ConnectionError:
+                return reply.err, "closed"
+
+    ours = serve("zk").ports["zk"]
+    with ZooKeeper(tmp_path / "zookeeper") as real:
+        for request in [(jute.CHECK, blob("/") + i32(-1)), (jute.SASL, blob(b"")), (999, b"")]:
+            assert outcome(ours, request) == outcome(real.port, request), request

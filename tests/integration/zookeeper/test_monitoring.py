@@ -98,6 +98,16 @@ def test_a_zoo_cfg(serve, tmp_path, saved_as):
         zk.must(jute.create("/large", bytes(1_500_000)))
 
 
+@pytest.mark.parametrize(("value", "code"), [("yes", 0), ("true", jute.NO_AUTH)])
+def test_only_yes_skips_acls(serve, tmp_path, value, code):
+    (tmp_path / "zoo.cfg").write_text(f"skipACL={value}\nadmin.enableServer=false\n")
+    with ZooKeeper(tmp_path / "zookeeper", {"skipACL": value}) as real:
+        for port in (real.port, serve("zk", zoo_cfg=tmp_path / "zoo.cfg").ports["zk"]):
+            with jute.Session(port) as zk:
+                zk.must(jute.create("/secret", acl=[(31, "ip", "10.0.0.1")]))
+                assert zk.call(jute.read(jute.GET_DATA, "/secret")).err == code
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

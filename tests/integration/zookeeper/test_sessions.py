@@ -129,6 +129,27 @@ def test_a_client_that_stops_reading_costs_bounded_memory(serve):
         assert all(len(stuck.receive().body[0]) == 1_000_000 for _ in range(1000))
 
 
+def test_large_reads_between_two_writes_are_all_answered(serve):
+    with Session(serve("zk").ports["zk"]) as zk:
+        zk.must(jute.create("/big"))
+        reads = [jute.read(jute.GET_DATA, "/big")] * 400
+        zk.send(jute.set_data("/big", bytes(1_000_000)), *reads, jute.set_data("/big", b""))
+        assert zk.receive().err == 0
+        assert all(len(zk.receive().body[0]) == 1_000_000 for _ in reads)
+        assert zk.receive().body[0].version == 2
+
+
+def test_connections_in_all_are_limited(serve):
+    port = serve("zk", zk_max_connections=2).ports["zk"]
+    with Session(port), Session(port), pytest.raises(ConnectionError):
+        Session(port)
+
+
+def test_ttl_nodes_can_be_switched_off(serve):
+    with Session(serve("zk", zk_ttl_nodes=False).ports["zk"]) as zk:
+        assert zk.call(jute.create("/t", flags=jute.TTL, opcode=jute.CREATE_TTL, ttl=9)).err == -6
+
+
 def test_the_basic_four_letter_words(serve):
     port = serve("zk").ports["zk"]
     with Session(port) as zk:

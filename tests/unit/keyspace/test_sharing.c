@@ -7,11 +7,11 @@
 
 #define COUNTER SLICE("s/counter")
 
-/* Adds one to the counter by a Txn, from what its proxy has applied. */
-struct adder {
+struct client {
     struct proposal proposal;
     struct buf command;
     bool busy;
+    int64_t lease; /* one that it has asked for, and not yet used */
 };
 
 static struct sim_cluster cluster;
@@ -33,10 +33,24 @@ static void add_done(struct proposal *p, enum status status, struct slice result
     added += status == ST_OK && result.len > SUCCEEDED_AT;
     perhaps_added += status == ST_UNKNOWN;
     cr_assert(status != ST_OK || result.data[0] == ETCD_OK);
-    CONTAINER_OF(p, struct adder, proposal)->busy = false;
+    CONTAINER_OF(p, struct client, proposal)->busy = false;
 }
 
-static void add_through(struct sim_proxy *p, struct adder *a)
+static void send_through(struct sim_proxy *p, struct client *c, enum etcd_command_kind kind,
+                         const ProtobufCMessage *request,
+                         void (*done)(struct proposal *, enum status, struct slice))
+{
+    c->command.len = 0;
+    jute_write_byte(&c->command, (uint8_t)kind);
+    etcd_caller_encode(&c->command, &(struct etcd_caller){0});
+    protobuf_encode(&c->command, request);
+    c->proposal = (struct proposal){.command = buf_slice(&c->command), .done = done};
+    c->busy = true;
+    keyspace_propose(p->keyspace, &c->proposal);
+}
+
+/* Adds one to the counter by a Txn, from what its proxy has applied. */
+static void add_through(struct sim_proxy *p, struct client *a)
 {
     const struct kv_version *v = kv_get(p->kv, COUNTER, p->kv->revision);
     Etcdserverpb__Compare compare = ETCDSERVERPB__COMPARE__INIT;
@@ -54,13 +68,7 @@ static void add_through(struct sim_proxy *p, struct adder *a)
     txn.compare = (Etcdserverpb__Compare *[]){&compare};
     txn.success = (Etcdserverpb__RequestOp *[]){&op};
     txn.n_compare = txn.n_success = 1;
-    a->command.len = 0;
-    jute_write_byte(&a->command, ETCD_COMMAND_TXN);
-    etcd_caller_encode(&a->command, &(struct etcd_caller){0});
-    protobuf_encode(&a->command, &txn.base);
-    a->proposal = (struct proposal){.command = buf_slice(&a->command), .done = add_done};
-    a->busy = true;
-    keyspace_propose(p->keyspace, &a->proposal);
+    send_through(p, a, ETCD_COMMAND_TXN, &txn.base, add_done);
 }
 
 static uint64_t stored_count(int64_t *version)
@@ -108,11 +116,9 @@ static void shared(struct proposal *p, enum status status, struct slice refusal)
     cr_assert(status == ST_OK && !refusal.len);
 }
 
-static void run(uint64_t seed)
+static void begin_sharing(uint64_t seed)
 {
-    struct adder adders[SIM_PROXIES] = {0};
     struct proposal sharing = {.done = shared};
-    added = perhaps_added = 0;
     sim_cluster_init(&cluster, seed);
     sim_settle(&cluster);
     keyspace_share(cluster.proxies[0].keyspace,
@@ -120,19 +126,32 @@ static void run(uint64_t seed)
                    &sharing);
     sim_settle(&cluster);
     cluster.store.fault_permille = seed % 3 * 5;
+}
+
+/* `roll` is below 1000. */
+static void disturb(struct sim_proxy *p, uint64_t roll)
+{
+    if (roll < 2)
+        sim_cut_off(p, true);
+    if (roll == 1 || roll == 2)
+        sim_stop(p);
+    if (roll > 990) {
+        sim_cut_off(p, false);
+        sim_start(p);
+    }
+}
+
+static void run(uint64_t seed)
+{
+    struct client adders[SIM_PROXIES] = {0};
+    added = perhaps_added = 0;
+    begin_sharing(seed);
     uint64_t native = 0;
     for (int step = 0; step < 4000; step++) {
         size_t i = random_below(&cluster.random, SIM_PROXIES);
         struct sim_proxy *p = &cluster.proxies[i];
         uint64_t roll = random_below(&cluster.random, 1000);
-        if (roll < 2)
-            sim_cut_off(p, true);
-        if (roll == 1 || roll == 2)
-            sim_stop(p);
-        if (roll > 990) {
-            sim_cut_off(p, false);
-            sim_start(p);
-        }
+        disturb(p, roll);
         native += roll % 20 == 5;
         if (roll % 20 == 5)
             add_natively();
@@ -164,4 +183,62 @@ Test(sharing, a_counter_loses_and_repeats_no_addition, .init = sim_quieten)
 {
     for (uint64_t seed = 1; seed <= sim_seed_count(); seed++)
         run(seed);
+}
+
+static void ignore_outcome(struct proposal *p, enum status status, struct slice result)
+{
+    (void)status;
+    (void)result;
+    CONTAINER_OF(p, struct client, proposal)->busy = false;
+}
+
+static struct slice lock_of(int64_t lease)
+{
+    return arena_printf(&memory, "s/lock-%d", (int)lease);
+}
+
+/* Asks for a lease, or puts a key under the one that it has asked for. */
+static void lock_through(struct sim_proxy *p, struct client *c, int64_t *last_lease)
+{
+    Etcdserverpb__LeaseGrantRequest grant = ETCDSERVERPB__LEASE_GRANT_REQUEST__INIT;
+    Etcdserverpb__PutRequest put = ETCDSERVERPB__PUT_REQUEST__INIT;
+    if (c->lease) {
+        put.key = protobuf_bytes(lock_of(c->lease));
+        put.lease = c->lease;
+        c->lease = 0;
+        send_through(p, c, ETCD_COMMAND_PUT, &put.base, ignore_outcome);
+    } else {
+        grant.id = c->lease = ++*last_lease;
+        grant.ttl = 3600;
+        send_through(p, c, ETCD_COMMAND_GRANT, &grant.base, ignore_outcome);
+    }
+}
+
+Test(sharing, a_key_never_parts_from_its_lease, .init = sim_quieten)
+{
+    for (uint64_t seed = 1; seed <= sim_seed_count(); seed++) {
+        struct client clients[SIM_PROXIES] = {0};
+        int64_t last_lease = 0;
+        begin_sharing(seed);
+        for (int step = 0; step < 2000; step++) {
+            size_t i = random_below(&cluster.random, SIM_PROXIES);
+            disturb(&cluster.proxies[i], random_below(&cluster.random, 1000));
+            if (!clients[i].busy && sim_serving(&cluster.proxies[i]))
+                lock_through(&cluster.proxies[i], &clients[i], &last_lease);
+            sim_clock_advance(&cluster.clock, 10);
+        }
+        sim_settle(&cluster);
+        const struct etcd_kv *kv = cluster.proxies[0].kv;
+        size_t found = 0;
+        for (int64_t lease = 1; lease <= last_lease; lease++) {
+            const struct kv_version *v = kv_get(kv, lock_of(lease), kv->revision);
+            cr_assert(!v || v->lease == lease, "seed %d, lease %d", (int)seed, (int)lease);
+            found += v != NULL;
+        }
+        cr_assert_gt(found, 0, "seed %d: nothing got through", (int)seed);
+        for (size_t i = 0; i < SIM_PROXIES; i++)
+            buf_fini(&clients[i].command);
+        sim_cluster_fini(&cluster);
+        arena_fini(&memory);
+    }
 }
