@@ -6,6 +6,7 @@ jute_schemas = [
   'embedded',
   'etcd_state',
   'keyspace',
+  'migration',
   'zk_files',
   'zk_state',
   'zookeeper',

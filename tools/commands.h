@@ -13,6 +13,10 @@ enum exit_status {
 enum exit_status command_serve(char **arguments);
 void command_serve_help(void);
 
+enum exit_status command_migrate(char **arguments);
+void command_migrate_help(void);
+enum exit_status command_advise(char **arguments);
+void command_advise_help(void);
 enum exit_status command_share(char **arguments);
 enum exit_status command_unshare(char **arguments);
 void command_share_help(void);

@@ -16,6 +16,8 @@ static const struct command {
     {"export", "write files that ZooKeeper or etcd starts from", command_export,
      command_export_help},
     {"verify", "compare two servers or snapshots", command_verify, command_verify_help},
+    {"migrate", "move a running cluster here, or back", command_migrate, command_migrate_help},
+    {"advise", "say which prefixes native clients could have", command_advise, command_advise_help},
     {"share", "let native Oxia clients write a prefix", command_share, command_share_help},
     {"unshare", "take a prefix back from them", command_unshare, command_share_help},
 };

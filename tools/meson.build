@@ -1,8 +1,12 @@
 programs = {
   'oxbridge': files(
+    'admin_client.c',
+    'advise.c',
     'export.c',
     'import.c',
     'main.c',
+    'migrate.c',
+    'migrate_status.c',
     'plan.c',
     'plan_file.c',
     'report.c',

@@ -1,5 +1,6 @@
 #include "plan.h"
 
+#include "admin_client.h"
 #include "base/text.h"
 #include "commands.h"
 #include "etcd/front_end.h"
@@ -14,6 +15,13 @@ static const struct setting process_settings[] = {
      0, 0},
     {"admin-listen", SETTING_TEXT, PROCESS(admin_listen), "ADDR", "serve the admin API here",
      "127.0.0.1:7180", 0, 0},
+    {"admin-token-file", SETTING_TEXT, PROCESS(admin_token_file), "FILE",
+     "holds the token that admits to it", NULL, 0, 0},
+    {"admin-cert-file", SETTING_TEXT, PROCESS(admin_tls.cert_file), "FILE",
+     "serve it with TLS, under this certificate", NULL, 0, 0},
+    {"admin-key-file", SETTING_TEXT, PROCESS(admin_tls.key_file), "FILE", "its key", NULL, 0, 0},
+    {"admin-ca-file", SETTING_TEXT, PROCESS(admin_tls.ca_file), "FILE",
+     "client certificates from these authorities admit to it too", NULL, 0, 0},
     {"peer-listen", SETTING_TEXT, PROCESS(peer_listen), "ADDR",
      "take other proxies' links here (default any free port)", NULL, 0, 0},
     {"peer-advertise", SETTING_TEXT, PROCESS(peer_advertise), "ADDR",
@@ -256,6 +264,20 @@ static enum status settle_listeners(struct plan *p, struct error *err)
     return ST_OK;
 }
 
+static enum status settle_admin(struct plan *p, struct error *err)
+{
+    struct tls_options *tls = &p->options->admin_tls;
+    const char *token_file = p->options->admin_token_file;
+    tls->server = tls->http = true;
+    tls->client_auth = tls->ca_file ? TLS_CLIENTS_OPTIONAL : TLS_CLIENTS_UNCHECKED;
+    if (!tls->cert_file && (tls->key_file || tls->ca_file))
+        return error_set(err, ST_INVALID,
+                         "--admin-key-file and --admin-ca-file need --admin-cert-file");
+    return token_file && admin_read_token(token_file, &p->memory, &p->admin_token, err)
+               ? error_wrap(err, "--admin-token-file")
+               : ST_OK;
+}
+
 /* The store that is named outside any one keyspace. */
 static enum status settle_served_store(struct plan *p, const struct assignments *general,
                                        struct error *err)
@@ -313,7 +335,7 @@ enum status plan_make(struct plan *p, char **arguments, struct error *err)
         if (settle_keyspace(p, &p->keyspaces[i], err) != ST_OK)
             return file.keyspace_count ? error_wrap(err, "keyspace %s", p->keyspaces[i].name)
                                        : err->status;
-    return settle_listeners(p, err);
+    return settle_listeners(p, err) ? err->status : settle_admin(p, err);
 }
 
 void plan_fini(struct plan *p)

@@ -13,6 +13,8 @@ enum {
 struct process_options {
     const char *config_file;
     const char *admin_listen;
+    const char *admin_token_file;
+    struct tls_options admin_tls;
     const char *peer_listen;
     const char *peer_advertise;
     const char *oxia_listen;
@@ -48,6 +50,7 @@ struct plan {
 
     /* A port of 0 is off, except that peers then get any free port if a store is not ours alone. */
     struct address admin_address, peer_address, peer_advertised, oxia_address;
+    struct slice admin_token;
     bool needs_peers;
     struct store_options served; /* by --oxia-listen */
 };

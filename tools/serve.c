@@ -152,10 +152,16 @@ static enum status start_host(struct service *s, size_t index, struct error *err
 static enum status start_admin(struct service *s, struct error *err)
 {
     const struct address *address = &s->plan.admin_address;
-    s->admin = (struct admin){
-        .hosts = s->hosts, .host_count = s->plan.keyspace_count, .courier = &s->courier};
+    const struct tls_options *tls = &s->plan.options->admin_tls;
+    s->admin = (struct admin){.hosts = s->hosts,
+                              .host_count = s->plan.keyspace_count,
+                              .courier = &s->courier,
+                              .token = s->plan.admin_token,
+                              .checks_certificates = tls->ca_file != NULL};
+    if (tls->cert_file && !(s->admin.tls = tls_context_new(tls, err)))
+        return err->status;
     if (admin_listen(&s->admin, &s->loop, address, err) == ST_OK) {
-        log_info("admin API on http://%s", address_format(address).text);
+        log_info("admin API on http%s://%s", s->admin.tls ? "s" : "", address_format(address).text);
         return ST_OK;
     }
     /* A second proxy on one machine should not need a flag for a port that it may never use. */
@@ -210,6 +216,7 @@ static void run(struct service *s)
         uv_close((uv_handle_t *)&s->signals[i], NULL);
     courier_close(&s->courier);
     loop_fini(&s->loop);
+    tls_context_free(s->admin.tls);
 }
 
 enum exit_status command_serve(char **arguments)

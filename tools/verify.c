@@ -9,7 +9,13 @@ enum {
     SIDES = 2
 };
 
-static const struct transfer_command command = {"verify", "LEFT and RIGHT", SIDES, NULL, true,
+static const struct setting settings[] = {
+    {"rolled-back", SETTING_BOOL, TRANSFER(source.rolled_back), NULL,
+     "leave out what ZooKeeper's rollback does not keep: zxids, times and ephemerals", NULL, 0, 0},
+    {0},
+};
+
+static const struct transfer_command command = {"verify", "LEFT and RIGHT", SIDES, settings, true,
                                                 false};
 
 void command_verify_help(void)

@@ -37,8 +37,10 @@ static void take_sample(struct errand *errand)
     visit->sample->name = visit->host->config.name;
     visit->sample->serving = host_ready(visit->host);
     visit->sample->given_way = visit->host->given_way;
-    if (ks)
+    if (ks) {
         visit->sample->stats = keyspace_stats(ks);
+        visit->sample->phase = migration_phase_of(visit->host->migration);
+    }
     courier_send(visit->survey->admin->courier, errand, came_back);
 }
 
@@ -81,10 +83,17 @@ static void answer_metrics(const struct survey *survey)
 static void requested(void *admin, struct http_exchange *e)
 {
     bool readiness = slice_equal(e->path, SLICE("/readyz"));
-    if (slice_equal(e->path, SLICE("/shared"))) {
-        admin_serve_sharing(admin, e);
+    void (*visit)(struct admin_request *) =
+        slice_equal(e->path, SLICE("/shared"))      ? admin_visit_sharing
+        : slice_equal(e->path, SLICE("/migration")) ? admin_visit_migration
+        : slice_equal(e->path, SLICE("/advice"))    ? admin_visit_advice
+                                                    : NULL;
+    if (visit) {
+        if (admin_admits(admin, e))
+            admin_serve_keyspace(admin, e, visit);
     } else if (!readiness && !slice_equal(e->path, SLICE("/metrics"))) {
-        buf_printf(&e->out, "no such page: try /readyz, /metrics or /shared\n");
+        buf_printf(&e->out,
+                   "no such page: try /readyz, /metrics, /shared, /migration or /advice\n");
         http_reply(e, 404, TEXT);
     } else if (!slice_equal(e->method, SLICE("GET")) && !slice_equal(e->method, SLICE("HEAD"))) {
         buf_printf(&e->out, "use GET\n");
@@ -97,6 +106,7 @@ static void requested(void *admin, struct http_exchange *e)
 enum status admin_listen(struct admin *a, struct loop *loop, const struct address *address,
                          struct error *err)
 {
-    a->server = http_server_open(loop, address, NULL, requested, a, err);
+    a->on_loopback = admin_is_loopback(address->host);
+    a->server = http_server_open(loop, address, a->tls, requested, a, err);
     return a->server ? ST_OK : err->status;
 }

@@ -1,5 +1,7 @@
-/* The admin port: /readyz, /metrics and /shared, for all the keyspaces of a process. */
+/* The admin port, for all the keyspaces of a process. */
 #pragma once
+
+#include <jansson.h>
 
 #include "admin/host.h"
 #include "net/http.h"
@@ -8,10 +10,15 @@ struct admin {
     struct host *const *hosts;
     size_t host_count;
     struct courier *courier; /* of the loop that it runs on */
+    struct slice token;      /* empty: none */
+    struct tls_context *tls; /* may be NULL */
+    bool checks_certificates;
+
+    bool on_loopback;
     struct http_server *server;
 };
 
-/* The caller has set the rest of `a`, and closes the server before it stops the hosts. */
+/* The caller has set the first part of `a`, and closes the server before it stops the hosts. */
 enum status admin_listen(struct admin *a, struct loop *loop, const struct address *address,
                          struct error *err);
 
@@ -20,11 +27,46 @@ struct sample {
     const char *name;
     bool serving;
     bool given_way;
+    enum migration_phase phase;
     struct keyspace_stats stats;
 };
 
-/* sharing.c */
-void admin_serve_sharing(struct admin *a, struct http_exchange *e);
+/* access.c */
+
+bool admin_is_loopback(const char *host);
+/* If not, it has answered. */
+bool admin_admits(const struct admin *a, struct http_exchange *e);
+
+/* request.c */
+
+struct admin_request {
+    struct host *host;
+    json_t *body; /* NULL for a GET */
+    struct proposal proposal;
+    struct arena memory;
+
+    /* The rest is that file's own. */
+    struct errand errand;
+    struct admin *admin;
+    struct http_exchange *exchange;
+    void (*visit)(struct admin_request *);
+    int status;
+    json_t *answer;
+};
+
+/* `visit` runs on the keyspace's thread while it serves, and leads to one admin_answer. */
+void admin_serve_keyspace(struct admin *a, struct http_exchange *e,
+                          void (*visit)(struct admin_request *));
+/* Both take `answer`. */
+void admin_answer(struct admin_request *r, int status, json_t *answer);
+void admin_reply(struct http_exchange *e, int status, json_t *answer);
+void admin_answer_unavailable(struct admin_request *r);
+json_t *admin_problem(struct slice why);
+
+/* sharing.c and migration.c */
+void admin_visit_sharing(struct admin_request *r);
+void admin_visit_migration(struct admin_request *r);
+void admin_visit_advice(struct admin_request *r);
 
 /* metrics.c: in Prometheus's text format. */
 void admin_write_metrics(struct buf *out, const struct sample *samples, size_t count);

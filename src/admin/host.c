@@ -28,8 +28,16 @@ static void fail(void *host, const struct error *why)
 static void give_way(struct timer *timer)
 {
     struct host *h = CONTAINER_OF(timer, struct host, give_way);
+    migration_close(h->migration);
     h->protocol->close(h->front_end);
     h->given_way = true;
+}
+
+static void migration_failed(void *host, const struct error *why)
+{
+    struct error err = *why;
+    error_wrap(&err, "keyspace %s", ((struct host *)host)->config.name);
+    fail(host, &err);
 }
 
 static void keyspace_failed(void *host, const struct error *why)
@@ -80,7 +88,7 @@ static void share_next(struct timer *timer)
 
 bool host_ready(const struct host *h)
 {
-    if (!h->keyspace || !keyspace_serving(h->keyspace) || h->shared_proposed < h->shared_count)
+    if (!h->keyspace || !migration_serving(h->migration) || h->shared_proposed < h->shared_count)
         return false;
     size_t count;
     const struct shared_prefix *prefixes = keyspace_prefixes(h->keyspace, &count);
@@ -111,6 +119,7 @@ static void connected(void *host, const struct error *failure)
     timer_init(&h->give_way, &h->loop.scheduler, give_way);
     config.context = h;
     h->keyspace = keyspace_new(&config, &h->loop.scheduler, h->store, h->front_end->model);
+    h->migration = migration_new(h->front_end, h->keyspace, &h->loop, migration_failed, h);
     h->protocol->serve(h->front_end, h->keyspace);
     timer_init(&h->sharing_timer, &h->loop.scheduler, share_next);
     timer_start(&h->sharing_timer, 0);
@@ -129,8 +138,10 @@ static void run(void *host)
     store_connect(h->source, &h->loop, &h->store, connected, h);
     loop_run(&h->loop);
     courier_close(&h->courier);
-    if (h->keyspace)
+    if (h->keyspace) {
         keyspace_free(h->keyspace);
+        migration_free(h->migration);
+    }
     loop_fini(&h->loop);
     peers_fini(&h->peers);
     if (h->front_end)
@@ -173,6 +184,7 @@ static void stop(struct errand *errand)
     h->stopping = true;
     timer_stop(&h->sharing_timer);
     timer_stop(&h->give_way);
+    migration_close(h->migration);
     if (!h->given_way)
         h->protocol->close(h->front_end);
     keyspace_stop(h->keyspace, close_store, h);

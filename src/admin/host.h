@@ -3,7 +3,7 @@
 #pragma once
 
 #include "admin/peers.h"
-#include "keyspace/front_end.h"
+#include "migrate/migration.h"
 #include "net/courier.h"
 #include "store/open.h"
 
@@ -30,6 +30,7 @@ struct host {
     /* The thread's own. NULL until the store has been reached. */
     struct keyspace *keyspace;
     struct front_end *front_end;
+    struct migration *migration;
     struct store *store;
     struct loop loop;
     uv_thread_t thread;

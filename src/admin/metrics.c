@@ -7,7 +7,7 @@ struct metric {
 };
 
 enum {
-    METRIC_COUNT = 9
+    METRIC_COUNT = 10
 };
 
 static struct metric metric_of(const struct sample *sample, size_t index)
@@ -26,6 +26,9 @@ static struct metric metric_of(const struct sample *sample, size_t index)
          (double)s->record_lag_ms / 1000},
         {"record_repairs_total", "Records found to differ from the keyspace.",
          (double)s->record_repairs},
+        {"migration_phase",
+         "0 none, 1 relay, 2 copy, 3 dual-write, 4 cutover, 5 reverse, 6 rollback, 7 done.",
+         sample->phase},
     };
     return metrics[index];
 }

@@ -5,6 +5,7 @@ sources += files(
   'file.c',
   'heap.c',
   'jute.c',
+  'key_notes.c',
   'log.c',
   'map.c',
   'memory.c',

@@ -59,6 +59,8 @@ static void compare_key(const struct comparison *c, struct slice key, const stru
 {
     struct differences *all = c->all;
     size_t before = all->count;
+    if (slice_equal(key, SLICE(ETCD_REVERSE_MARKER)))
+        return;
     const struct kv_version *a = kv_at(left, INT64_MAX);
     const struct kv_version *b = kv_at(right, INT64_MAX);
     all->compared += a != NULL;

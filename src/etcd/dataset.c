@@ -79,6 +79,11 @@ static struct dataset_summary summarize(const struct dataset *d)
         .quota_bytes = kv->bytes};
 }
 
+static void write_seed(const struct dataset *d, struct buf *out)
+{
+    buf_append(out, kv_of(d->model)->control->encoded);
+}
+
 const struct dataset_ops etcd_dataset = {
     .protocol = "etcd",
     .keyspace = "etcd",
@@ -94,6 +99,7 @@ const struct dataset_ops etcd_dataset = {
     .bump = bump,
     .summarize = summarize,
     .compare = etcd_compare,
+    .write_seed = write_seed,
     .check_export = etcd_check_export,
     .write_files = etcd_write_files,
 };

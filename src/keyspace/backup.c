@@ -95,6 +95,11 @@ static void serving_changed(struct keyspace_observer *observer, bool serving)
     }
 }
 
+static void clearing(struct keyspace_observer *observer)
+{
+    serving_changed(observer, false);
+}
+
 struct backup *backup_start(struct keyspace *ks, struct loop *loop, const struct backup_ops *ops,
                             void *owner)
 {
@@ -106,7 +111,7 @@ struct backup *backup_start(struct keyspace *ks, struct loop *loop, const struct
                          .loop = loop,
                          .ops = ops,
                          .owner = owner,
-                         .observer.serving_changed = serving_changed};
+                         .observer = {serving_changed, clearing, {0}}};
     /* First, since a front end that hears the news may end this backup. */
     list_append(ks->observers.next, &b->observer.link);
     timer_init(&b->timer, ks->scheduler, advance);

@@ -38,11 +38,15 @@ static enum status take_manifest(struct checkpoint_load *l, struct error *err)
     return error_wrap(err, "%.*s", SLICE_ARG(found));
 }
 
-static enum status load_sharing(struct keyspace *ks, struct jute_reader *in, struct error *err)
+static enum status load_items(struct keyspace *ks, struct jute_reader *in, struct error *err)
 {
     while (in->rest.len) {
         uint8_t kind = jute_read_byte(in);
-        if (!sharing_apply(ks, kind, jute_read_buffer(in)))
+        struct slice body = jute_read_buffer(in);
+        if (kind == KEYSPACE_ITEM_DOCUMENT || kind == KEYSPACE_ITEM_BACKLOG) {
+            if (supervised_apply(ks, kind, body, err) != ST_OK)
+                return err->status;
+        } else if (!sharing_apply(ks, kind, body))
             return error_set(err, ST_CORRUPT, "is corrupt: its shared prefixes cannot be read");
     }
     return ST_OK;
@@ -64,8 +68,8 @@ static enum status load_chunk(struct checkpoint_load *l, struct error *err)
     if (!keyspace_chunk_decode(&in, &chunk) || chunk.number != l->chunks_loaded ||
         chunk.sequence != l->manifest.position.sequence)
         return error_set(err, ST_CORRUPT, "is corrupt: it is another chunk");
-    if (chunk.section == KEYSPACE_SECTION_SHARING)
-        return load_sharing(ks, &in, err);
+    if (chunk.section == KEYSPACE_SECTION_ITEMS)
+        return load_items(ks, &in, err);
     if (chunk.section != KEYSPACE_SECTION_MODEL)
         return error_set(err, ST_BAD_FORMAT,
                          "is of section %u, from a format version later than this release's",

@@ -28,6 +28,7 @@ struct checkpoint_save {
     struct timer slice;
     struct arena key_memory;
     struct buf value;
+    struct spool items; /* of the chunks that come before the model's */
     struct keyspace_manifest manifest;
     uint64_t journal_bytes; /* that it covers */
     int64_t trim_below;
@@ -39,6 +40,7 @@ static void save_free(struct checkpoint_save *s)
     arena_fini(&s->write.request.memory);
     arena_fini(&s->key_memory);
     buf_fini(&s->value);
+    spool_fini(&s->items);
     free(s);
 }
 
@@ -101,6 +103,12 @@ static void put_chunk(struct checkpoint_save *s)
 static void fill_chunk(struct timer *timer)
 {
     struct checkpoint_save *s = CONTAINER_OF(timer, struct checkpoint_save, slice);
+    if (!spool_empty(&s->items)) {
+        begin_chunk(s, KEYSPACE_SECTION_ITEMS);
+        buf_append(&s->value, spool_take(&s->items));
+        put_chunk(s);
+        return;
+    }
     if (!s->value.len)
         begin_chunk(s, KEYSPACE_SECTION_MODEL);
     if (!s->model->ops->image_next(s->model, &s->value))
@@ -203,13 +211,13 @@ static void start_save(struct keyspace *ks, struct model *model)
     ks->attempted_sequence = ks->position.sequence;
     model->ops->image_begin(model);
     timer_init(&s->slice, ks->scheduler, fill_chunk);
-    if (!ks->sharing.prefix_count && !ks->sharing.sessions_by_id.count) {
-        timer_start(&s->slice, 0);
-        return;
+    timer_start(&s->slice, 0);
+    if (ks->sharing.prefix_count || ks->sharing.sessions_by_id.count) {
+        sharing_write_image(ks, spool_begin(&s->items));
+        spool_end(&s->items);
     }
-    begin_chunk(s, KEYSPACE_SECTION_SHARING);
-    sharing_write_image(ks, &s->value);
-    put_chunk(s);
+    if (model == ks->model) /* an import ends any migration */
+        supervised_write_image(ks, &s->items);
 }
 
 void checkpoint_save_if_due(struct keyspace *ks)

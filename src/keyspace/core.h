@@ -9,9 +9,11 @@
  * frees itself when its last request has come back. */
 #pragma once
 
+#include "base/spool.h"
 #include "keyspace/keyspace.h"
 #include "keyspace/layout.h"
 #include "keyspace/offline.h"
+#include "keyspace/supervisor.h"
 
 enum {
     ENTRY_BYTES = 1 * MIB, /* also of a chunk */
@@ -89,6 +91,17 @@ struct sharing {
     struct map sessions_by_owner, sessions_by_id;
 };
 
+struct supervised {
+    /* Journalled. */
+    struct buf document;
+    struct spool backlog;
+    int64_t backlog_from, backlog_end;
+
+    /* The sequencer's. */
+    struct spool unjournalled; /* items */
+    uint64_t effects_journalled, effects_applied;
+};
+
 struct offline {
     bool current;
     int64_t first_sequence; /* where the journal ended when it was first read to its end */
@@ -153,6 +166,9 @@ struct keyspace {
     /* It holds an import that has no manifest, and nothing since. */
     bool import_unfinished;
     struct offline offline;
+
+    struct supervisor *supervisor; /* may be NULL */
+    struct supervised supervised;
 
     struct sharing sharing;
     struct gate *gate;
@@ -277,6 +293,23 @@ enum status sharing_write_change(const struct keyspace *ks, const struct shared_
                                  struct buf *items, struct error *err);
 void sharing_write_session(struct buf *items, struct keyspace_session session);
 void sharing_write_image(const struct keyspace *ks, struct buf *items);
+
+/* supervisor.c */
+
+static inline bool keyspace_is_frozen(const struct keyspace *ks)
+{
+    return ks->supervisor && ks->supervisor->frozen;
+}
+
+void supervised_change_role(struct keyspace *ks, bool leading);
+void supervised_fill(struct keyspace *ks, struct batch *b, size_t bytes_max);
+/* A client's transaction is being applied. */
+void supervised_keep(struct keyspace *ks, struct slice effects);
+enum status supervised_apply(struct keyspace *ks, enum keyspace_item_kind kind, struct slice body,
+                             struct error *err);
+void supervised_reset(struct keyspace *ks);
+/* Adds the items of each chunk. */
+void supervised_write_image(const struct keyspace *ks, struct spool *chunks);
 
 /* roster.c */
 

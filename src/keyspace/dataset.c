@@ -165,3 +165,17 @@ bool differ_in_presence(struct differences *all, struct slice key, const char *w
                    right ? SLICE("present") : SLICE("absent"));
     return left && right;
 }
+
+enum status dataset_parse_endpoint(struct slice text, bool tls_by_default, struct address *address,
+                                   bool *tls, struct error *err)
+{
+    bool https = slice_starts_with(text, SLICE("https://"));
+    bool has_scheme = https || slice_starts_with(text, SLICE("http://"));
+    *tls = has_scheme ? https : tls_by_default;
+    if (has_scheme)
+        text = slice_skip(text, strlen("http://") + https);
+    text.len -= text.len && text.data[text.len - 1] == '/';
+    if (address_parse(address, text, err) != ST_OK)
+        return err->status;
+    return address->host[0] ? ST_OK : error_set(err, ST_INVALID, "it names no host");
+}

@@ -17,6 +17,7 @@ enum {
 struct dataset_options {
     struct text_list include, exclude;
     const char *log_dir;
+    bool rolled_back; /* compare only what a rollback keeps */
     /* For a live source. */
     const char *user;
     const char *password;
@@ -49,6 +50,10 @@ struct endpoint {
     struct address address;
     struct tls_context *tls;
 };
+
+/* HOST:PORT, or a URL, whose scheme then decides about TLS. */
+enum status dataset_parse_endpoint(struct slice text, bool tls_by_default, struct address *address,
+                                   bool *tls, struct error *err);
 
 struct figure {
     const char *name; /* NULL after the last */
@@ -103,6 +108,9 @@ struct dataset_ops {
     bool (*bump)(struct dataset *, int64_t amount);
     struct dataset_summary (*summarize)(const struct dataset *);
     void (*compare)(const struct dataset *left, const struct dataset *right, struct differences *);
+
+    /* Appends what a live migration cannot learn from the source itself. */
+    void (*write_seed)(const struct dataset *, struct buf *out);
 
     /* Fails if an export to `path` would overwrite or mix with anything. */
     enum status (*check_export)(const char *path, struct error *);

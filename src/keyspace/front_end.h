@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "keyspace/keyspace.h"
+#include "keyspace/legacy.h"
 #include "net/loop.h"
 
 /* The first member of a protocol's own struct. */
@@ -13,10 +13,24 @@ struct front_end {
     const struct front_end_ops *ops;
     struct model *model;
     const char *client_address; /* how clients reach this proxy, in the protocol's own form */
+    struct legacy *legacy;      /* NULL unless it has been given a source to migrate from */
+    bool barred;                /* it has none, and the keyspace turns out to be migrating */
+    struct heritage heritage;
 };
+
+static inline enum relay_mode front_end_mode(const struct front_end *f)
+{
+    return f->legacy ? f->legacy->mode : f->barred ? RELAY_WAITING : RELAY_OFF;
+}
+
+static inline bool front_end_relays(const struct front_end *f)
+{
+    return relay_mode_relays(front_end_mode(f));
+}
 
 struct front_end_ops {
     const char *protocol;
+    const char *source_flag;
     const struct setting *settings;
     size_t config_size; /* of the struct that `settings` describes */
 

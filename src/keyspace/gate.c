@@ -231,7 +231,10 @@ static void take_request(struct gate *g, struct slice command)
     const struct shared_prefix *now = find_prefix(g->ks, &asked.prefix, SHARING_PRIVATE);
     bool open = now && now->state != SHARING_PRIVATE;
     bool sharing = asked.state == SHARING_SHARED;
-    if (sharing && !open) {
+    if (sharing && g->ks->supervisor && g->ks->supervisor->forbids_sharing) {
+        buf_printf(&g->result, "no prefix can be shared until the migration has finished");
+        gate_release(g);
+    } else if (sharing && !open) {
         journal_prefix(g,
                        (struct shared_prefix){asked.prefix, asked.partition_key, SHARING_JOINING},
                        SHARING_JOINING);

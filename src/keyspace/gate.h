@@ -9,6 +9,7 @@
  * the epoch, and the next sequencer's rescan finds out what happened. */
 #pragma once
 
+#include "base/key_notes.h"
 #include "base/spool.h"
 #include "keyspace/chore.h"
 
@@ -103,20 +104,6 @@ struct write_stamp {
 
 /* All zeros for a record that is not this keyspace's. */
 struct write_stamp gate_stamp_of(const struct keyspace *ks, const struct store_version *version);
-
-/* gate_notes.c: maps from keys to numbers. */
-
-struct key_note {
-    int64_t number;
-    struct slice key;
-};
-
-void key_notes_init(struct map *notes, uint64_t seed);
-/* Leaves it empty and usable. */
-void key_notes_fini(struct map *notes);
-/* Finds the key's note, or adds one with 0. */
-struct key_note *key_notes_hold(struct map *notes, struct slice key);
-void key_notes_forget(struct map *notes, struct slice key);
 
 /* gate_adopt.c */
 

@@ -43,6 +43,7 @@ static void leave_phase(struct keyspace *ks, enum phase next)
         followers_dismiss(ks);
         sequencer_end(ks);
         gate_close(ks);
+        supervised_change_role(ks, false);
     }
 }
 
@@ -123,6 +124,7 @@ void keyspace_lead(struct keyspace *ks)
     gate_open(ks);
     projector_start(ks);
     followers_review(ks);
+    supervised_change_role(ks, true);
     if (keyspace_is_offline(ks)) {
         import_begin(ks);
         return;
@@ -205,6 +207,7 @@ struct keyspace *keyspace_new(const struct keyspace_config *config, struct sched
     follower_init(ks);
     roster_reset(ks);
     sharing_reset(ks);
+    supervised_reset(ks);
     timer_start(&ks->tick, TICK_MS);
     claim_start(ks);
     return ks;
@@ -232,6 +235,7 @@ void keyspace_free(struct keyspace *ks)
     sequencer_void_batches(ks);
     task_cancel(&ks->dispatch);
     sharing_reset(ks);
+    supervised_reset(ks);
     buf_fini(&ks->partial);
     arena_fini(&ks->roster_memory);
     arena_fini(&ks->memory);

@@ -46,6 +46,7 @@ enum proposal_kind {
     PROPOSAL_COMMAND, /* the model's */
     PROPOSAL_CONSULT, /* a barrier that covers native clients' writes */
     PROPOSAL_SHARING, /* from keyspace_share */
+    PROPOSAL_NOTE,    /* from keyspace_send_note */
 };
 
 /* In the caller's memory, which like the command's bytes must last until `done`. */
@@ -87,6 +88,8 @@ struct keyspace_observer {
     /* keyspace_serving has changed. While it is false the model must not be read, and may be
      * reloaded, skipping events: drop connections or streams, so that clients resume them. */
     void (*serving_changed)(struct keyspace_observer *, bool serving);
+    /* Optional: a migration is about to reset the model. */
+    void (*clearing)(struct keyspace_observer *);
 
     struct list link; /* list_remove ends the observing */
 };

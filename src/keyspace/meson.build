@@ -1,4 +1,5 @@
 sources += files(
+  'advice.c',
   'append.c',
   'audit.c',
   'backup.c',
@@ -13,10 +14,10 @@ sources += files(
   'forwarder.c',
   'gate.c',
   'gate_adopt.c',
-  'gate_notes.c',
   'gate_write.c',
   'keyspace.c',
   'layout.c',
+  'legacy.c',
   'offline.c',
   'projector.c',
   'proposals.c',
@@ -25,5 +26,6 @@ sources += files(
   'round.c',
   'sequencer.c',
   'sharing.c',
+  'supervisor.c',
   'table.c',
 )

@@ -51,8 +51,11 @@ static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struc
     if (readable && kind == KEYSPACE_ITEM_EFFECTS) {
         ks->transactions++;
         ks->import_unfinished = false;
+        supervised_keep(ks, body);
         return ks->model->ops->apply(ks->model, body, err);
     }
+    if (readable && kind >= KEYSPACE_ITEM_DOCUMENT && kind <= KEYSPACE_ITEM_CLEAR)
+        return supervised_apply(ks, kind, body, err);
     if (readable && kind == KEYSPACE_ITEM_TICKET)
         readable = apply_ticket(ks, body);
     else if (readable && kind == KEYSPACE_ITEM_ROSTER)
@@ -182,4 +185,5 @@ void replay_reset(struct keyspace *ks)
     buf_fini(&ks->partial);
     roster_reset(ks);
     sharing_reset(ks);
+    supervised_reset(ks);
 }

@@ -143,7 +143,7 @@ static bool evaluate(struct keyspace *ks, struct batch *b, struct slice command,
                      struct model_time now)
 {
     size_t start = item_begin(&b->items, KEYSPACE_ITEM_EFFECTS);
-    if (command.len)
+    if (command.len && !keyspace_is_frozen(ks))
         ks->model->ops->evaluate(ks->model, command, now, &b->items, &b->results);
     bool has_effects = b->items.len > start;
     item_end(&b->items, start);
@@ -192,6 +192,12 @@ static void decide(struct keyspace *ks, struct batch *b, struct proposal *p, str
     }
     size_t items_start = b->items.len;
     size_t result_start = b->results.len;
+    if (p && p->kind == PROPOSAL_NOTE && ks->supervisor) {
+        ks->supervisor->noted(ks->supervisor, command, &b->results);
+        supervised_fill(ks, b, SIZE_MAX);
+        conclude(b, p, result_start);
+        return;
+    }
     gate_watch(ks);
     bool has_effects =
         evaluate(ks, b, p && p->kind != PROPOSAL_COMMAND ? (struct slice){0} : command, now);
@@ -225,6 +231,7 @@ static bool has_room(const struct batch *b)
 static void evaluate_deadlines(struct keyspace *ks, struct batch *b, struct model_time now)
 {
     struct buf command = {0};
+    ks->sequencer.deadlines_due &= !keyspace_is_frozen(ks);
     while (ks->sequencer.deadlines_due && has_room(b) && gate_admits(ks, LANE_NORMAL)) {
         command.len = 0;
         ks->sequencer.deadlines_due =
@@ -259,6 +266,7 @@ static void fill(struct keyspace *ks, struct batch *b)
 {
     struct model_time now = keyspace_time(ks);
     add_roster(ks, b, now.monotonic_ms);
+    supervised_fill(ks, b, ENTRY_BYTES);
     while (has_room(b) && gate_adopt_next(ks, b))
         continue;
     evaluate_lane(ks, b, LANE_URGENT, now);
@@ -294,7 +302,7 @@ void sequencer_dispatch_read_only(struct keyspace *ks)
         while (!list_empty(&ks->queue[lane])) {
             struct proposal *p = proposal_at(list_pop(&ks->queue[lane]));
             struct batch trial = {0};
-            if (p->kind == PROPOSAL_SHARING ||
+            if (p->kind == PROPOSAL_SHARING || p->kind == PROPOSAL_NOTE ||
                 evaluate(ks, &trial, p->command, keyspace_time(ks))) {
                 ks->model->ops->discard(ks->model);
                 p->done(p, ST_NO_SPACE, (struct slice){0});

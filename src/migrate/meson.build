@@ -1,5 +1,10 @@
 sources += files(
+  'conductor.c',
+  'migration.c',
+  'orders.c',
   'source.c',
+  'status.c',
   'stored.c',
   'subtrees.c',
+  'switches.c',
 )

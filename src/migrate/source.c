@@ -13,18 +13,6 @@ const struct dataset_ops *source_protocol(const char *name)
     return strcmp(name, etcd_dataset.protocol) == 0 ? &etcd_dataset : NULL;
 }
 
-static enum status parse_endpoint(struct slice text, struct address *address, bool *tls,
-                                  struct error *err)
-{
-    *tls = slice_starts_with(text, SLICE("https://"));
-    if (*tls || slice_starts_with(text, SLICE("http://")))
-        text = slice_skip(text, strlen("http://") + *tls);
-    text.len -= text.len && text.data[text.len - 1] == '/';
-    if (address_parse(address, text, err) != ST_OK)
-        return err->status;
-    return address->host[0] ? ST_OK : error_set(err, ST_INVALID, "it names no host");
-}
-
 static enum status read_endpoint(struct dataset *d, struct slice text, struct error *err)
 {
     const struct dataset_options *o = d->options;
@@ -35,11 +23,9 @@ static enum status read_endpoint(struct dataset *d, struct slice text, struct er
     struct loop loop;
     struct endpoint from = {.loop = &loop};
     bool secure;
-    if (parse_endpoint(text, &from.address, &secure, err) != ST_OK)
+    if (dataset_parse_endpoint(text, o->tls || o->ca_file || o->cert_file, &from.address, &secure,
+                               err))
         return err->status;
-    /* A scheme decides, so that verify can have one side plain and one not. */
-    if (!slice_starts_with(text, SLICE("http://")))
-        secure |= o->tls || o->ca_file || o->cert_file;
     if (secure && !(from.tls = tls_context_new(&tls, err)))
         return err->status;
     enum status status = loop_init(&loop, err);
@@ -73,7 +59,8 @@ enum status source_read(struct dataset *d, const char *name, struct error *err)
     struct address address;
     bool tls;
     bool is_path = file_exists(name);
-    if (!is_path && parse_endpoint(text_trim(text_split(&rest, ',')), &address, &tls, err) != ST_OK)
+    if (!is_path && dataset_parse_endpoint(text_trim(text_split(&rest, ',')), false, &address, &tls,
+                                           err) != ST_OK)
         return error_set(err, ST_NOT_FOUND,
                          "%s is neither a file or directory that exists, nor HOST:PORT", name);
     if (is_path ? d->ops->read_files(d, name, err) : read_cluster(d, name, err))

@@ -148,6 +148,17 @@ void rpc_serve(struct http_exchange *e, const struct rpc_method *method, void *s
     }
 }
 
+void rpc_hand_over(struct rpc_call *call, const struct rpc_method *method)
+{
+    call->method = method;
+    call->state = arena_calloc(rpc_memory(call), 1, method->state_size);
+    call->input_over &= !method->client_streams; /* so that the new method hears of that too */
+    if (method->began)
+        method->began(call);
+    http_pause(call->exchange, false);
+    task_post(&call->resume);
+}
+
 void rpc_send(struct rpc_call *call, struct slice message)
 {
     if (!call->closed)

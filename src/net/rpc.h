@@ -77,6 +77,10 @@ void rpc_reply(struct rpc_call *call, const ProtobufCMessage *message);
 void *rpc_decode(struct rpc_call *call, const ProtobufCMessageDescriptor *type, struct slice bytes,
                  struct arena *memory);
 
+/* Gives a call to another method of the same shape, with fresh state. Requests that have been
+ * delivered already are the caller's to pass on. */
+void rpc_hand_over(struct rpc_call *call, const struct rpc_method *method);
+
 /* Stops or resumes `message`. */
 void rpc_pause(struct rpc_call *call, bool paused);
 

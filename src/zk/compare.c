@@ -8,6 +8,7 @@ struct comparison {
     const struct dataset *left, *right;
     struct differences *all;
     bool crawled;
+    bool marked; /* by a migration */
 };
 
 static struct slice describe_acl(struct arena *memory, const struct acl *acl)
@@ -65,14 +66,18 @@ static void compare_nodes(const struct comparison *c, const struct znode *left,
     if (visible_owner(c, left) != visible_owner(c, right))
         differ_in_text(all, path, "kind", describe_owner(&all->memory, visible_owner(c, left)),
                        describe_owner(&all->memory, visible_owner(c, right)));
+    differ_in_number(all, path, "version", a->version, b->version);
+    differ_in_number(all, path, "aversion", a->aversion, b->aversion);
+    if (c->marked && slice_equal(path, SLICE("/zookeeper")))
+        return;
+    differ_in_number(all, path, "sequence", a->cversion, b->cversion);
+    if (c->left->options->rolled_back)
+        return;
     differ_in_number(all, path, "czxid", a->czxid, b->czxid);
     differ_in_number(all, path, "mzxid", a->mzxid, b->mzxid);
     differ_in_number(all, path, "pzxid", a->pzxid, b->pzxid);
     differ_in_number(all, path, "ctime", a->ctime, b->ctime);
     differ_in_number(all, path, "mtime", a->mtime, b->mtime);
-    differ_in_number(all, path, "version", a->version, b->version);
-    differ_in_number(all, path, "aversion", a->aversion, b->aversion);
-    differ_in_number(all, path, "sequence", a->cversion, b->cversion);
 }
 
 static bool is_unread(const struct dataset *d, struct slice path)
@@ -87,7 +92,9 @@ static bool is_unread(const struct dataset *d, struct slice path)
 
 static bool counts(const struct dataset *own, const struct dataset *other, struct slice path)
 {
-    return !slice_equal(path, SLICE("/zookeeper/config")) &&
+    bool ended = own->options->rolled_back &&
+                 zk_owner_is_session(zk_find(zk_tree_of(own->model), path)->applied.owner);
+    return !slice_equal(path, SLICE("/zookeeper/config")) && !zk_path_is_marker(path) && !ended &&
            zk_scope_of(own, path) == SCOPE_INSIDE && !is_unread(other, path);
 }
 
@@ -110,9 +117,11 @@ static void compare_sessions(const struct comparison *c, const struct zk_tree *l
 
 void zk_compare(const struct dataset *left, const struct dataset *right, struct differences *all)
 {
-    const struct comparison c = {left, right, all, left->crawled || right->crawled};
     const struct zk_tree *a = zk_tree_of(left->model);
     const struct zk_tree *b = zk_tree_of(right->model);
+    const struct slice marker = SLICE(ZK_CUTOVER_MARKER);
+    const struct comparison c = {left, right, all, left->crawled || right->crawled,
+                                 zk_find(a, marker) || zk_find(b, marker)};
     for (const struct znode *n = a->root; n; n = zk_walk(a->root, n)) {
         const struct znode *twin = zk_find(b, zk_node_path(n));
         if (!counts(left, right, zk_node_path(n)))
@@ -124,6 +133,6 @@ void zk_compare(const struct dataset *left, const struct dataset *right, struct 
     for (const struct znode *n = b->root; n; n = zk_walk(b->root, n))
         if (counts(right, left, zk_node_path(n)) && !zk_find(a, zk_node_path(n)))
             differ_in_presence(all, zk_node_path(n), "node", false, true);
-    if (!c.crawled && !dataset_is_scoped(left))
+    if (!c.crawled && !dataset_is_scoped(left) && !left->options->rolled_back)
         compare_sessions(&c, a, b);
 }

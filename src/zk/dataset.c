@@ -94,6 +94,13 @@ static struct dataset_summary summarize(const struct dataset *d)
         .quota_bytes = counted};
 }
 
+static void write_seed(const struct dataset *d, struct buf *out)
+{
+    const struct znode *n;
+    map_for_each (n, &zk_tree_of(d->model)->reapable)
+        zk_hint_encode(out, &(struct zk_hint){zk_node_path(n), n->applied.czxid, n->applied.owner});
+}
+
 const struct dataset_ops zk_dataset = {
     .protocol = "zookeeper",
     .keyspace = "zk",
@@ -110,6 +117,7 @@ const struct dataset_ops zk_dataset = {
     .bump = bump,
     .summarize = summarize,
     .compare = zk_compare,
+    .write_seed = write_seed,
     .check_export = zk_check_export,
     .write_files = zk_write_files,
 };

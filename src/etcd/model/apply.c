@@ -45,6 +45,13 @@ static bool apply_revoke(struct etcd_kv *kv, int64_t id)
     return true;
 }
 
+static bool apply_sighting(struct etcd_kv *kv, int64_t id)
+{
+    if (id && !kv_find_lease(kv, id))
+        kv_hold_lease(kv, id)->applied_ttl_s = ETCD_LEASE_TTL_S_UNKNOWN;
+    return id != 0;
+}
+
 static bool apply_control(struct etcd_kv *kv, struct slice encoded)
 {
     struct kv_control *control = kv_control_new(encoded);
@@ -64,6 +71,13 @@ static bool apply_item(struct etcd_kv *kv, struct jute_reader *in, bool loading)
     switch (jute_read_byte(in)) {
     case ETCD_ITEM_VERSION:
         return apply_version(kv, in, loading);
+    case ETCD_ITEM_OLD_VERSION:
+        return apply_version(kv, in, true);
+    case ETCD_ITEM_LEASE_SEEN:
+        return apply_sighting(kv, jute_read_long(in));
+    case ETCD_ITEM_LEASE_GONE:
+        apply_revoke(kv, jute_read_long(in));
+        return !in->failed;
     case ETCD_ITEM_GRANT:
         return apply_grant(kv, in);
     case ETCD_ITEM_REVOKE:

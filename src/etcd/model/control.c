@@ -6,7 +6,8 @@ static bool decode(struct slice encoded, struct arena *memory, struct etcd_contr
 {
     struct jute_reader in = jute_reader_of(encoded, memory);
     return etcd_control_decode(&in, document) &&
-           (document->users.count | document->roles.count | document->alarms.count) >= 0;
+           (document->users.count | document->roles.count | document->alarms.count |
+            document->tokens.count) >= 0;
 }
 
 struct kv_control *kv_control_new(struct slice encoded)
@@ -70,7 +71,7 @@ void kv_remove_item(void *items, int32_t *count, size_t size, const void *item)
             (size_t)-- * count * size - offset);
 }
 
-/* A user and a role both start with their name. */
+/* A user, a role and a token each start with their name. */
 static int compare_names(const void *a, const void *b)
 {
     return slice_compare(*(const struct slice *)a, *(const struct slice *)b);
@@ -89,6 +90,11 @@ struct etcd_user *kv_find_user(const struct etcd_control *c, struct slice name)
 struct etcd_role *kv_find_role(const struct etcd_control *c, struct slice name)
 {
     return find_named(name, c->roles.items, c->roles.count, sizeof *c->roles.items);
+}
+
+const struct etcd_token *kv_find_token(const struct etcd_control *c, struct slice digest)
+{
+    return find_named(digest, c->tokens.items, c->tokens.count, sizeof *c->tokens.items);
 }
 
 bool kv_user_has_role(const struct etcd_user *user, struct slice role)

@@ -1,4 +1,4 @@
-/* The numbers, from etcd.proto, of the fields that are written by hand for speed. */
+/* The numbers, from etcd.proto, of the fields that are written or read by hand for speed. */
 #pragma once
 
 enum {
@@ -26,10 +26,20 @@ enum {
     FIELD_TXN_SUCCEEDED = 2,
     FIELD_TXN_RESPONSES = 3,
 
+    FIELD_CREATE_START = 3,
+    FIELD_CREATE_ID = 7,
+    FIELD_WATCH_ID = 2,
+    FIELD_WATCH_CREATED = 3,
+    FIELD_WATCH_CANCELED = 4,
+    FIELD_WATCH_COMPACTED = 5,
+    FIELD_WATCH_REASON = 6,
+    FIELD_WATCH_FRAGMENT = 7,
     FIELD_WATCH_EVENTS = 11,
     FIELD_EVENT_TYPE = 1,
     FIELD_EVENT_KV = 2,
     FIELD_EVENT_PREVIOUS = 3,
 
     FIELD_LEADER_KV = 2,
+    FIELD_AUTHENTICATE_NAME = 1,
+    FIELD_AUTHENTICATE_TOKEN = 2,
 };

@@ -19,6 +19,9 @@ enum {
 
 #define ETCD_QUOTA_BYTES_DEFAULT (UINT64_C(2) << 30)
 #define ETCD_LEASE_TTL_S_MAX INT64_C(9000000000)
+#define ETCD_LEASE_TTL_S_UNKNOWN (ETCD_LEASE_TTL_S_MAX + 1) /* in a mirror's copy */
+/* The one key that reverse writes keep in a legacy cluster. */
+#define ETCD_REVERSE_MARKER "\xff\xff/oxbridge"
 
 struct kv_key {
     struct record record;
@@ -181,6 +184,7 @@ enum kv_access {
 /* NULL if absent. */
 struct etcd_user *kv_find_user(const struct etcd_control *c, struct slice name);
 struct etcd_role *kv_find_role(const struct etcd_control *c, struct slice name);
+const struct etcd_token *kv_find_token(const struct etcd_control *c, struct slice digest);
 bool kv_user_has_role(const struct etcd_user *user, struct slice role);
 bool kv_alarmed(const struct etcd_control *c, Etcdserverpb__AlarmType type);
 

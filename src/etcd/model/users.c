@@ -41,6 +41,7 @@ enum etcd_error kv_auth_enable(struct kv_txn *txn, const void *request)
     struct etcd_control *c = kv_edit_control(txn);
     c->auth_enabled = true;
     c->token_key = *(const struct slice *)request;
+    c->tokens.count = 0;
     return kv_stage_control(txn, c);
 }
 

@@ -1,5 +1,5 @@
 /* What all calls share: knowing the caller, barriers, proposals and responses. */
-#include "etcd/server/server.h"
+#include "etcd/legacy/legacy.h"
 
 enum {
     COMMAND_HEADER_BYTES = 14,
@@ -22,6 +22,8 @@ struct etcd_call *etcd_call_of(struct rpc_call *rpc)
 void etcd_unary(struct rpc_call *rpc, struct slice bytes)
 {
     struct etcd_call *call = etcd_call_of(rpc);
+    if (call->server->front_end.legacy)
+        etcd_advise(&call->server->front_end.legacy->advice, call->method->request, bytes);
     call->request_bytes = bytes;
     call->request = rpc_decode(rpc, call->method->request, bytes, rpc_memory(rpc));
     if (call->request && protobuf_has_nul_in_string(call->method->request, bytes))
@@ -32,13 +34,22 @@ void etcd_unary(struct rpc_call *rpc, struct slice bytes)
 
 /* ---- Responses ---- */
 
+/* Patroni refuses a term that is lower than one it has seen from the same cluster. */
+int64_t etcd_term(const struct etcd_server *s)
+{
+    const struct heritage *h = &s->front_end.heritage;
+    return h->term + (h->cluster_id && !h->final ? 0 : (int64_t)keyspace_epoch(s->keyspace));
+}
+
 void etcd_write_header(struct etcd_server *s, struct buf *out, int64_t revision)
 {
+    int64_t inherited = s->front_end.heritage.cluster_id;
     size_t start = protobuf_begin_message(out, FIELD_HEADER);
-    protobuf_write_number(out, FIELD_HEADER_CLUSTER, (int64_t)keyspace_id(s->keyspace));
+    protobuf_write_number(out, FIELD_HEADER_CLUSTER,
+                          inherited ? inherited : (int64_t)keyspace_id(s->keyspace));
     protobuf_write_number(out, FIELD_HEADER_MEMBER, (int64_t)s->member_id);
     protobuf_write_number(out, FIELD_HEADER_REVISION, revision);
-    protobuf_write_number(out, FIELD_HEADER_TERM, (int64_t)keyspace_epoch(s->keyspace));
+    protobuf_write_number(out, FIELD_HEADER_TERM, etcd_term(s));
     protobuf_end_message(out, start);
 }
 
@@ -111,7 +122,8 @@ static void barrier_passed(struct barrier *barrier, enum status status)
 {
     struct etcd_call *call = CONTAINER_OF(barrier, struct etcd_call, barrier);
     call->current = true;
-    if (status == ST_OK && !call->server->closing)
+    enum relay_mode mode = front_end_mode(&call->server->front_end);
+    if (status == ST_OK && !call->server->closing && (mode == RELAY_OFF || mode == RELAY_LEAVING))
         proceed(call);
     else
         etcd_fail(call, error_of(call->server, status));
@@ -128,7 +140,8 @@ static void await_barrier(struct etcd_call *call)
 static void begin(struct etcd_call *call, bool needs_barrier, void (*ready)(struct etcd_call *))
 {
     call->ready = ready;
-    if (!keyspace_serving(call->server->keyspace))
+    if (!keyspace_serving(call->server->keyspace) ||
+        front_end_mode(&call->server->front_end) != RELAY_OFF)
         etcd_fail(call, error_of(call->server, ST_UNAVAILABLE));
     else if (needs_barrier)
         await_barrier(call);
@@ -157,7 +170,7 @@ void etcd_await_current(struct etcd_call *call, void (*ready)(struct etcd_call *
 struct etcd_result etcd_result_of(const struct etcd_server *s, enum status status,
                                   struct slice result)
 {
-    if (status != ST_OK)
+    if (status != ST_OK || !result.len) /* the second if a rollback has frozen the keyspace */
         return (struct etcd_result){.error = error_of(s, status)};
     struct jute_reader in = jute_reader_of(result, NULL);
     enum etcd_error error = jute_read_byte(&in);

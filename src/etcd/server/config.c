@@ -48,6 +48,7 @@ const struct setting etcd_settings[] = {
      "between progress notifications of a quiet watch", "600000", 10, INT32_MAX},
     {"etcd-compaction-check-ms", SETTING_NUMBER, AT(compaction_check_ms), "N",
      "between compactions in revision mode", "300000", 10, INT32_MAX},
+    LEGACY_SETTINGS("etcd-source", struct etcd_config, "URLS"),
     {0},
 };
 
@@ -208,7 +209,8 @@ enum status etcd_configure(struct settings *s, struct error *err)
     struct etcd_config *c = s->values;
     c->quota_bytes = c->quota_bytes ? c->quota_bytes : ETCD_QUOTA_BYTES_DEFAULT;
     if (configure_listeners(c, err) || configure_advertising(s, err) || configure_tls(c, err) ||
-        configure_compaction(c, err) || configure_tokens(s, err))
+        configure_compaction(c, err) || configure_tokens(s, err) ||
+        legacy_configure(&c->legacy, "--etcd-source", s->memory, err))
         return err->status;
     return ST_OK;
 }

@@ -1,8 +1,8 @@
 /* The settings of an etcd front end. Those that etcd has too go by its names. */
 #pragma once
 
-#include "base/settings.h"
 #include "etcd/server/jwt.h"
+#include "keyspace/legacy.h"
 #include "net/address.h"
 #include "net/tls.h"
 
@@ -32,6 +32,8 @@ struct etcd_config {
     bool open_status;
     uint64_t progress_interval_ms;
     uint64_t compaction_check_ms;
+
+    struct legacy_options legacy;
 
     /* Worked out by etcd_configure. */
     struct etcd_listener listeners[ETCD_LISTENERS_MAX];

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "etcd/server/server.h"
+#include "etcd/legacy/legacy.h"
 
 static struct etcd_server *server_of(struct front_end *f)
 {
@@ -16,6 +16,7 @@ static void close_server(struct front_end *f)
     struct etcd_server *s = server_of(f);
     s->closing = true;
     etcd_serving_changed(&s->keyspace_observer, false);
+    etcd_legacy_close(f->legacy);
     etcd_cancel_hashings(s);
     etcd_compactor_stop(s);
     etcd_tokens_fini(s);
@@ -28,6 +29,7 @@ static void close_server(struct front_end *f)
 static void free_server(struct front_end *f)
 {
     struct etcd_server *s = server_of(f);
+    etcd_legacy_free(f->legacy);
     kv_free(s->kv);
     tls_context_free(s->tls);
     jwt_free(s->jwt);
@@ -65,13 +67,15 @@ static struct front_end *open_server(const void *config, struct loop *loop, uint
         kv_new(&(struct kv_rules){.quota_bytes = s->config->quota_bytes}, random_next(&s->random));
     s->kv_observer = (struct kv_observer){etcd_revised, etcd_compacted};
     s->kv->observer = &s->kv_observer;
-    s->front_end = (struct front_end){&etcd_front_end, &s->kv->model, s->config->advertise_urls};
+    s->front_end = (struct front_end){.ops = &etcd_front_end,
+                                      .model = &s->kv->model,
+                                      .client_address = s->config->advertise_urls};
     list_init(&s->hashings);
     etcd_routes_init(s);
     etcd_watchers_init(s);
     etcd_tokens_init(s);
     etcd_compactor_start(s);
-    if (open_listeners(s, err))
+    if ((!s->config->legacy.source || etcd_legacy_open(s, err) == ST_OK) && open_listeners(s, err))
         return &s->front_end;
     close_server(&s->front_end);
     free_server(&s->front_end);
@@ -89,6 +93,7 @@ static void serve(struct front_end *f, struct keyspace *keyspace)
 
 const struct front_end_ops etcd_front_end = {
     .protocol = "etcd",
+    .source_flag = "--etcd-source",
     .settings = etcd_settings,
     .config_size = sizeof(struct etcd_config),
     .wanted = etcd_wanted,

@@ -334,6 +334,7 @@ static void look(struct etcd_call *call)
     const struct kv_version *leader = oldest(c);
     if (call->method->rpc.server_streams && !call->rpc->closed) {
         c->subscriber.changed = candidate_changed;
+        c->revision = call->observed;
         subscribe(c);
         report_leader(c);
     } else if (leader) {

@@ -40,18 +40,21 @@ static Etcdserverpb__Member *describe(const struct keyspace_member *m, struct ar
     return member;
 }
 
+void etcd_write_members(struct etcd_server *s, struct arena *memory, struct buf *out)
+{
+    Etcdserverpb__MemberListResponse response = ETCDSERVERPB__MEMBER_LIST_RESPONSE__INIT;
+    const struct keyspace_member *members = keyspace_members(s->keyspace, &response.n_members);
+    response.members = arena_calloc(memory, response.n_members, sizeof(Etcdserverpb__Member *));
+    for (size_t i = 0; i < response.n_members; i++)
+        response.members[i] = describe(&members[i], memory);
+    protobuf_encode(out, &response.base);
+}
+
 static void list_members(struct etcd_call *call)
 {
     if (!permitted(call, false))
         return;
-    struct arena *memory = rpc_memory(call->rpc);
-    Etcdserverpb__MemberListResponse response = ETCDSERVERPB__MEMBER_LIST_RESPONSE__INIT;
-    const struct keyspace_member *members =
-        keyspace_members(call->server->keyspace, &response.n_members);
-    response.members = arena_calloc(memory, response.n_members, sizeof(Etcdserverpb__Member *));
-    for (size_t i = 0; i < response.n_members; i++)
-        response.members[i] = describe(&members[i], memory);
-    protobuf_encode(etcd_begin_response(call->server, 0), &response.base);
+    etcd_write_members(call->server, rpc_memory(call->rpc), etcd_begin_response(call->server, 0));
     etcd_respond(call, ETCD_OK);
 }
 
@@ -102,7 +105,7 @@ static void report_status(struct etcd_call *call)
     response.dbsize = response.dbsizeinuse = (int64_t)(s->kv->bytes + s->kv->control->encoded.len);
     response.dbsizequota = (int64_t)s->config->quota_bytes;
     response.raftindex = response.raftappliedindex = stats.sequence;
-    response.raftterm = stats.epoch;
+    response.raftterm = (uint64_t)etcd_term(s);
     response.downgradeinfo = &downgrade;
     size_t count;
     const struct keyspace_member *members = keyspace_members(s->keyspace, &count);

@@ -1,6 +1,6 @@
 /* /version, /health, /livez and /readyz. */
 #include "base/text.h"
-#include "etcd/server/server.h"
+#include "etcd/legacy/legacy.h"
 
 #define JSON "application/json"
 #define TEXT "text/plain; charset=utf-8"
@@ -19,6 +19,13 @@ static bool has_parameter(const struct http_exchange *e, const char *name, const
         if (!wanted || slice_equal(value, slice_of_string(wanted)))
             return true;
     return false;
+}
+
+static bool serving(const struct etcd_server *s)
+{
+    return front_end_relays(&s->front_end)
+               ? etcd_legacy_of(s->front_end.legacy)->healthy
+               : front_end_mode(&s->front_end) != RELAY_WAITING && keyspace_serving(s->keyspace);
 }
 
 static bool alarmed(const struct probe *p, Etcdserverpb__AlarmType type)
@@ -55,7 +62,7 @@ static void answer_checks(const struct probe *p, bool current)
         {"linearizable_read", readiness, current},
         {"non_learner", readiness, true},
         /* A restart would not bring the store back, so the proxy is alive without it. */
-        {"serializable_read", true, !readiness || keyspace_serving(p->server->keyspace)},
+        {"serializable_read", true, !readiness || serving(p->server)},
     };
     bool known = !only.len;
     bool passed = true;
@@ -86,10 +93,21 @@ static void probe(struct etcd_server *s, struct http_exchange *e, bool lineariza
     struct probe *p = arena_alloc(&e->memory, sizeof *p);
     *p = (struct probe){s, e, {.done = barrier_passed}, answer};
     e->handler = &http_unheeding;
-    if (linearizable && keyspace_needs_barrier(s->keyspace))
+    if (linearizable && keyspace_needs_barrier(s->keyspace) &&
+        front_end_mode(&s->front_end) == RELAY_OFF)
         keyspace_barrier(s->keyspace, &p->barrier);
     else
-        answer(p, keyspace_serving(s->keyspace));
+        answer(p, serving(s));
+}
+
+static void write_version(const struct etcd_server *s, struct buf *out)
+{
+    const char *theirs =
+        front_end_relays(&s->front_end) ? etcd_legacy_of(s->front_end.legacy)->version : "";
+    const char *version = strchr(theirs, '.') ? theirs : ETCD_VERSION;
+    int minor_len = (int)(strrchr(version, '.') - version);
+    buf_printf(out, "{\"etcdserver\":\"%s\",\"etcdcluster\":\"%.*s.0\",\"storage\":\"%.*s.0\"}",
+               version, minor_len, version, minor_len, version);
 }
 
 void etcd_serve_page(struct etcd_server *s, struct http_exchange *e)
@@ -106,9 +124,7 @@ void etcd_serve_page(struct etcd_server *s, struct http_exchange *e)
         buf_printf(&e->out, "Method Not Allowed\n");
         http_reply(e, 405, TEXT);
     } else if (version) {
-        buf_printf(&e->out,
-                   "{\"etcdserver\":\"" ETCD_VERSION "\",\"etcdcluster\":\"" ETCD_CLUSTER_VERSION
-                   "\",\"storage\":\"" ETCD_CLUSTER_VERSION "\"}");
+        write_version(s, &e->out);
         http_reply(e, 200, JSON);
     } else if (health) {
         probe(s, e, !has_parameter(e, "serializable", "true"), answer_health);

@@ -1,6 +1,6 @@
 /* From an HTTP request to its method, and what becomes of requests while the keyspace is not
  * serving. */
-#include "etcd/server/server.h"
+#include "etcd/legacy/legacy.h"
 
 enum {
     HELD_MAX = 100000
@@ -56,8 +56,23 @@ static const struct etcd_method *gateway_method(struct slice path)
     return NULL;
 }
 
+static bool can_serve(const struct etcd_server *s)
+{
+    enum relay_mode mode = front_end_mode(&s->front_end);
+    return mode == RELAY_ON || (mode == RELAY_OFF && keyspace_serving(s->keyspace));
+}
+
+/* For a cutover or rollback, which is no reason to say that there is no leader. */
+static bool is_pausing(const struct etcd_server *s)
+{
+    enum relay_mode mode = front_end_mode(&s->front_end);
+    return mode == RELAY_HOLDING || mode == RELAY_LEAVING;
+}
+
 static void serve(struct etcd_server *s, struct http_exchange *e, const struct etcd_method *method)
 {
+    if (method && front_end_relays(&s->front_end))
+        method = etcd_relay_method(s, method);
     if (rpc_is_grpc(e))
         rpc_serve_grpc(e, method ? &method->rpc : NULL, s,
                        s->config->request_bytes_max + ETCD_MESSAGE_SLACK_BYTES);
@@ -65,7 +80,7 @@ static void serve(struct etcd_server *s, struct http_exchange *e, const struct e
         etcd_serve_gateway(s, e, method);
 }
 
-static bool requires_leader(const struct http_exchange *e)
+bool etcd_requires_leader(const struct http_exchange *e)
 {
     return slice_equal(http_header(e, "hasleader"), SLICE("true")) ||
            slice_equal(http_header(e, "grpc-metadata-hasleader"), SLICE("true"));
@@ -74,7 +89,9 @@ static bool requires_leader(const struct http_exchange *e)
 /* Clients reopen a stream on any UNAVAILABLE but "no leader", which they get only by asking. */
 static enum etcd_error outage_error(const struct etcd_server *s, const struct http_exchange *e)
 {
-    return s->closing ? ETCD_STOPPED : requires_leader(e) ? ETCD_NO_LEADER : ETCD_TIMED_OUT;
+    return s->closing                                  ? ETCD_STOPPED
+           : etcd_requires_leader(e) && !is_pausing(s) ? ETCD_NO_LEADER
+                                                       : ETCD_TIMED_OUT;
 }
 
 static void refuse(struct etcd_server *s, struct http_exchange *e)
@@ -93,7 +110,7 @@ static void let_go(struct held *h)
     timer_stop(&h->timer);
     h->server->held_count--;
     http_pause(e, false);
-    if (keyspace_serving(h->server->keyspace) && !h->server->closing && http_connection(e))
+    if (can_serve(h->server) && !h->server->closing && http_connection(e))
         serve(h->server, e, h->method);
     else
         refuse(h->server, e);
@@ -136,21 +153,26 @@ void etcd_requested(void *server, struct http_exchange *e)
         grpc ? map_get(&s->methods, e->path) : gateway_method(e->path);
     if (!grpc && !method)
         etcd_serve_page(s, e);
-    else if (keyspace_serving(s->keyspace) || !method)
+    else if (can_serve(s) || !method)
         serve(s, e, method);
-    else if (requires_leader(e) || s->held_count == HELD_MAX || http_overloaded(e))
+    else if ((etcd_requires_leader(e) && !is_pausing(s)) || s->held_count == HELD_MAX ||
+             http_overloaded(e))
         refuse(s, e);
     else
         hold(s, e, method);
 }
 
-void etcd_serving_changed(struct keyspace_observer *observer, bool serving)
+void etcd_review_requests(struct etcd_server *s, bool end_streams)
 {
-    struct etcd_server *s = CONTAINER_OF(observer, struct etcd_server, keyspace_observer);
-    while ((serving || s->closing) && !list_empty(&s->held))
+    while ((can_serve(s) || s->closing) && !list_empty(&s->held))
         let_go(CONTAINER_OF(s->held.next, struct held, link));
-    while (!serving && !list_empty(&s->streams)) {
+    while (end_streams && !list_empty(&s->streams)) {
         struct etcd_call *call = CONTAINER_OF(list_pop(&s->streams), struct etcd_call, link);
         call->stop(call, outage_error(s, call->rpc->exchange));
     }
+}
+
+void etcd_serving_changed(struct keyspace_observer *observer, bool serving)
+{
+    etcd_review_requests(CONTAINER_OF(observer, struct etcd_server, keyspace_observer), !serving);
 }

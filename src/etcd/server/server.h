@@ -90,8 +90,9 @@ struct etcd_call {
     void (*decided)(struct etcd_call *, const struct etcd_result *);
     struct barrier barrier;
     void (*ready)(struct etcd_call *);
-    bool identifies; /* before `ready` */
-    bool current;    /* it has passed a barrier */
+    bool identifies;  /* before `ready` */
+    bool current;     /* it has passed a barrier */
+    int64_t observed; /* of an Observe that a relay has handed over: the revision last reported */
 
     /* For a call in the server's `streams`. `stop` ends it, with the error. */
     struct list link;
@@ -132,6 +133,7 @@ struct etcd_result etcd_result_of(const struct etcd_server *s, enum status statu
 
 /* Empties the server's `out`, writes a header there, and returns it. */
 struct buf *etcd_begin_response(struct etcd_server *s, int64_t revision);
+int64_t etcd_term(const struct etcd_server *s);
 void etcd_write_header(struct etcd_server *s, struct buf *out, int64_t revision);
 /* Each ends the call. The first sends the server's `out`, unless there is an error. */
 void etcd_respond(struct etcd_call *call, enum etcd_error error);
@@ -143,8 +145,18 @@ void etcd_fail(struct etcd_call *call, enum etcd_error error);
 
 void etcd_routes_init(struct etcd_server *s);
 void etcd_requested(void *server, struct http_exchange *e);
-/* Serves or refuses the requests that were held, and ends the streams if it is not serving. */
 void etcd_serving_changed(struct keyspace_observer *observer, bool serving);
+
+/* Serves the requests that were held, if it can; and ends the streams, if it cannot or has to. */
+void etcd_review_requests(struct etcd_server *s, bool end_streams);
+bool etcd_requires_leader(const struct http_exchange *e);
+
+/* maintenance.c: the fields of a MemberListResponse. */
+void etcd_write_members(struct etcd_server *s, struct arena *memory, struct buf *out);
+
+/* watch_service.c: adds a watcher that the client has been told of already, unless `r` is NULL. */
+void etcd_resume_watcher(struct rpc_call *rpc, const Etcdserverpb__WatchCreateRequest *r,
+                         int64_t next_id);
 
 /* Each table ends with a row that has no path. */
 extern const struct etcd_method etcd_kv_methods[], etcd_watch_methods[], etcd_lease_methods[],
@@ -168,6 +180,8 @@ void etcd_serve_page(struct etcd_server *s, struct http_exchange *e);
 void etcd_tokens_init(struct etcd_server *s);
 void etcd_tokens_fini(struct etcd_server *s);
 bool etcd_issue_token(struct etcd_server *s, const struct etcd_user *user, struct buf *out);
+/* NULL data if the request has none. */
+struct slice etcd_token_of(const struct http_exchange *e);
 /* From the request's token or certificate. The user's name is kept in `memory`. */
 enum etcd_error etcd_identify(struct etcd_server *s, const struct http_exchange *e,
                               struct arena *memory, struct etcd_caller *caller);

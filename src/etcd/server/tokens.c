@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
+#include <openssl/sha.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -121,12 +122,24 @@ static bool verify_simple(const struct etcd_server *s, struct slice token, struc
     return valid;
 }
 
+static bool verify_inherited(const struct etcd_server *s, struct slice token, struct token_use *use)
+{
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    const struct etcd_token *t = kv_find_token(
+        etcd_control_of(s), slice_of(SHA256(token.data, token.len, digest), sizeof digest));
+    if (t)
+        use->claims =
+            (struct jwt_claims){arena_dup(&use->memory, t->user), t->revision, t->expires_s};
+    return t != NULL;
+}
+
 static bool verify(const struct etcd_server *s, struct slice token, struct token_use *use)
 {
     use->token = arena_dup(&use->memory, token);
     use->key = arena_dup(&use->memory, etcd_control_of(s)->token_key);
-    return s->jwt ? jwt_verify(s->jwt, token, &use->memory, &use->claims)
-                  : verify_simple(s, token, &use->memory, &use->claims);
+    return (s->jwt ? jwt_verify(s->jwt, token, &use->memory, &use->claims)
+                   : verify_simple(s, token, &use->memory, &use->claims)) ||
+           verify_inherited(s, token, use);
 }
 
 static bool accept_use(struct etcd_server *s, struct token_use *use, struct etcd_caller *caller)
@@ -160,17 +173,21 @@ static bool accept_token(struct etcd_server *s, struct slice token, struct arena
     return accepted;
 }
 
+struct slice etcd_token_of(const struct http_exchange *e)
+{
+    struct slice token = http_header(e, "token");
+    if (!token.data)
+        token = http_header(e, "authorization");
+    return slice_skip(token, slice_starts_with(token, SLICE("Bearer ")) ? strlen("Bearer ") : 0);
+}
+
 enum etcd_error etcd_identify(struct etcd_server *s, const struct http_exchange *e,
                               struct arena *memory, struct etcd_caller *caller)
 {
     *caller = (struct etcd_caller){0};
     if (!etcd_control_of(s)->auth_enabled)
         return ETCD_OK;
-    struct slice token = http_header(e, "token");
-    if (!token.data)
-        token = http_header(e, "authorization");
-    if (slice_starts_with(token, SLICE("Bearer ")))
-        token = slice_skip(token, strlen("Bearer "));
+    struct slice token = etcd_token_of(e);
     if (token.data)
         return accept_token(s, token, memory, caller) ? ETCD_OK : ETCD_INVALID_TOKEN;
     const struct connection *connection = http_connection(e);

@@ -50,26 +50,23 @@ static const char *objection(struct watch_stream *s, const Etcdserverpb__WatchCr
                                                  : "oxbridge: the stream has a million watchers";
 }
 
-static void create(struct watch_stream *s, const Etcdserverpb__WatchCreateRequest *r,
-                   struct arena *memory)
+static struct key_range range_of(const Etcdserverpb__WatchCreateRequest *r)
 {
-    struct key_range range = kv_range_of(r->key, r->range_end);
-    if (!range.start.len)
-        range.start = SLICE("\0");
-    const char *reason = objection(s, r, range, memory);
-    if (reason) {
-        send_notice(s, PROGRESS_WATCH_ID, true, true, reason);
-        return;
-    }
+    return (struct key_range){r->key.len ? protobuf_slice(r->key) : SLICE("\0"),
+                              protobuf_slice(r->range_end)};
+}
+
+static struct watcher *add_watcher(struct watch_stream *s,
+                                   const Etcdserverpb__WatchCreateRequest *r, int64_t id)
+{
+    struct key_range range = range_of(r);
     struct watcher *w = xcalloc(1, sizeof *w + range.start.len + range.end.len);
     slice_copy(w->keys, range.start);
     slice_copy(w->keys + range.start.len, range.end);
     w->subscriber.interval.range = (struct key_range){
         slice_of(w->keys, range.start.len), slice_of(w->keys + range.start.len, range.end.len)};
     w->stream = s;
-    while (!r->watch_id && find(s, s->next_id))
-        s->next_id++;
-    w->id = r->watch_id ? r->watch_id : s->next_id++;
+    w->id = id;
     w->start_revision = r->start_revision;
     w->with_previous = r->prev_kv;
     w->fragments = r->fragment;
@@ -80,8 +77,31 @@ static void create(struct watch_stream *s, const Etcdserverpb__WatchCreateReques
             r->filters[i] == ETCDSERVERPB__WATCH_CREATE_REQUEST__FILTER_TYPE__NODELETE;
     }
     map_add(&s->watchers, w);
+    return w;
+}
+
+static void create(struct watch_stream *s, const Etcdserverpb__WatchCreateRequest *r,
+                   struct arena *memory)
+{
+    const char *reason = objection(s, r, range_of(r), memory);
+    if (reason) {
+        send_notice(s, PROGRESS_WATCH_ID, true, true, reason);
+        return;
+    }
+    while (!r->watch_id && find(s, s->next_id))
+        s->next_id++;
+    struct watcher *w = add_watcher(s, r, r->watch_id ? r->watch_id : s->next_id++);
     send_notice(s, w->id, true, false, "");
     watcher_start(w);
+}
+
+void etcd_resume_watcher(struct rpc_call *rpc, const Etcdserverpb__WatchCreateRequest *r,
+                         int64_t next_id)
+{
+    struct watch_stream *s = rpc->state;
+    s->next_id = next_id;
+    if (r)
+        watcher_start(add_watcher(s, r, r->watch_id));
 }
 
 static void cancel(struct watch_stream *s, int64_t id)

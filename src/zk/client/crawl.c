@@ -66,8 +66,6 @@ static bool add_node(struct crawl *c, struct slice path, struct slice data, cons
     if (zk_owner_is_session(s->ephemeral_owner))
         zk_hold_session(t, s->ephemeral_owner)->applied =
             (struct zk_session_state){true, ZK_CALLER_SESSION_MS, 0};
-    /* A server shows twice the creates less the children. */
-    int32_t creates = (int32_t)(((uint32_t)s->cversion + (uint32_t)s->num_children) / 2);
     zk_graft(t, parent, path,
              &(struct zk_attributes){.acl = acl,
                                      .czxid = s->czxid,
@@ -78,7 +76,7 @@ static bool add_node(struct crawl *c, struct slice path, struct slice data, cons
                                      .owner = s->ephemeral_owner,
                                      .version = s->version,
                                      .aversion = s->aversion,
-                                     .cversion = creates},
+                                     .cversion = zk_creates_of(s)},
              data);
     return true;
 }

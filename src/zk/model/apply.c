@@ -48,9 +48,10 @@ static bool apply_create(struct zk_tree *t, struct jute_reader *in, int64_t time
     return true;
 }
 
-static bool apply_delete(struct zk_tree *t, struct slice path)
+static bool apply_delete(struct zk_tree *t, struct jute_reader *in)
 {
-    struct znode *n = zk_find(t, path);
+    struct zk_delete_effect e;
+    struct znode *n = zk_delete_effect_decode(in, &e) ? zk_find(t, e.path) : NULL;
     if (!n || !n->parent || n->first_child)
         return false;
     struct znode *parent = n->parent;
@@ -61,7 +62,7 @@ static bool apply_delete(struct zk_tree *t, struct slice path)
     table_changed(&t->model.table, &n->record);
     announce(t, ZK_EVENT_DELETED, n);
     zk_node_remove(t, n);
-    zk_quota_account(t, path, -1, -bytes);
+    zk_quota_account(t, e.path, -1, -bytes);
     announce(t, ZK_EVENT_CHILDREN_CHANGED, parent);
     return true;
 }
@@ -141,7 +142,7 @@ static bool apply_effect(struct zk_tree *t, struct jute_reader *in, int64_t time
     case ZK_EFFECT_CREATE:
         return apply_create(t, in, time);
     case ZK_EFFECT_DELETE:
-        return apply_delete(t, jute_read_buffer(in));
+        return apply_delete(t, in);
     case ZK_EFFECT_SET_DATA:
         return apply_set_data(t, in, time);
     case ZK_EFFECT_SET_ACL:
@@ -150,6 +151,15 @@ static bool apply_effect(struct zk_tree *t, struct jute_reader *in, int64_t time
         return apply_session(t, in);
     case ZK_EFFECT_CLOSE:
         return apply_close(t, jute_read_long(in));
+    case ZK_EFFECT_COPY:
+        return zk_apply_copy(t, in);
+    case ZK_EFFECT_PRUNE:
+        return zk_apply_prune(t, jute_read_buffer(in));
+    case ZK_EFFECT_INHERIT:
+        return zk_apply_inherit(t, in);
+    case ZK_EFFECT_RECOUNT:
+        zk_quota_recount(t);
+        return true;
     default:
         return false;
     }

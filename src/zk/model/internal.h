@@ -44,6 +44,7 @@ void zk_release_if_unused(struct zk_tree *t, struct znode *n);
 /* The session that owns it exists. */
 void zk_node_add(struct zk_tree *t, struct znode *n, const struct zk_attributes *a,
                  struct slice data);
+void zk_node_set_owner(struct zk_tree *t, struct znode *n, int64_t owner);
 void zk_node_link(struct znode *parent, struct znode *n);
 void zk_node_remove(struct zk_tree *t, struct znode *n);
 void zk_node_set_data(struct zk_tree *t, struct znode *n, struct slice data);
@@ -104,9 +105,19 @@ bool zk_reapable(const struct zk_attributes *a, int64_t wall_ms);
 
 bool zk_evaluate_request(struct zk_txn *txn, int32_t opcode, struct slice body);
 
+/* A write's operations, in an array that the caller frees; none if it is malformed or no write. */
+struct zk_operation *zk_decode_write(int32_t opcode, struct slice body, struct arena *memory,
+                                     size_t *count);
+
 /* apply.c */
 
 enum status zk_apply(struct model *m, struct slice effects, struct error *err);
+
+/* mirrored.c. False if the effect is malformed. */
+
+bool zk_apply_copy(struct zk_tree *t, struct jute_reader *in);
+bool zk_apply_prune(struct zk_tree *t, struct slice path);
+bool zk_apply_inherit(struct zk_tree *t, struct jute_reader *in);
 
 /* image.c */
 

@@ -82,7 +82,8 @@ void zk_effect_set_data(struct zk_txn *txn, struct znode *n, struct slice data)
     a->mtime = txn->now.wall_ms;
     a->data_len = (int32_t)data.len;
     jute_write_byte(txn->effects, ZK_EFFECT_SET_DATA);
-    zk_set_effect_encode(txn->effects, &(struct zk_set_effect){zk_node_path(n), data, a->version});
+    zk_set_effect_encode(txn->effects, &(struct zk_set_effect){zk_node_path(n), data, a->version,
+                                                               zk_owner_is_session(a->owner)});
     report_change(txn, n, (struct model_change){.value = data, .keeps_owner = true});
 }
 
@@ -95,10 +96,11 @@ void zk_effect_delete(struct zk_txn *txn, struct znode *n)
     above->child_count--;
     above->pzxid = txn->zxid;
     struct zk_attributes *a = zk_stage(t, n);
+    jute_write_byte(txn->effects, ZK_EFFECT_DELETE);
+    zk_delete_effect_encode(
+        txn->effects, &(struct zk_delete_effect){zk_node_path(n), zk_owner_is_session(a->owner)});
     acl_release(&t->acls, a->acl);
     *a = (struct zk_attributes){0};
-    jute_write_byte(txn->effects, ZK_EFFECT_DELETE);
-    jute_write_buffer(txn->effects, zk_node_path(n));
     report_change(txn, n, (struct model_change){0});
 }
 
@@ -267,8 +269,9 @@ static enum zk_code set_acl(struct zk_txn *txn, const struct zk_operation *op)
     a->acl = take_resolved_acl(t);
     a->aversion = wrapping_increment(a->aversion);
     jute_write_byte(txn->effects, ZK_EFFECT_SET_ACL);
-    zk_set_effect_encode(
-        txn->effects, &(struct zk_set_effect){op->path, acl_stored(&t->acls, a->acl), a->aversion});
+    zk_set_effect_encode(txn->effects,
+                         &(struct zk_set_effect){op->path, acl_stored(&t->acls, a->acl),
+                                                 a->aversion, zk_owner_is_session(a->owner)});
     reply_stat(txn, n);
     return ZK_OK;
 }

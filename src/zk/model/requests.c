@@ -57,6 +57,22 @@ static bool decode_multi(struct jute_reader *in, struct zk_operation **ops, size
     return !in->failed;
 }
 
+struct zk_operation *zk_decode_write(int32_t opcode, struct slice body, struct arena *memory,
+                                     size_t *count)
+{
+    struct jute_reader in = jute_reader_of(body, memory);
+    struct zk_operation *ops = NULL;
+    *count = 0;
+    if (opcode == ZK_OP_MULTI && !decode_multi(&in, &ops, count)) {
+        *count = 0;
+    } else if (is_create(opcode) || opcode == ZK_OP_DELETE || opcode == ZK_OP_SET_DATA ||
+               opcode == ZK_OP_SET_ACL) {
+        ops = xmalloc(sizeof *ops);
+        *count = decode_operation(&in, opcode, ops);
+    }
+    return ops;
+}
+
 static void reply_multi_failure(struct buf *result, size_t count, size_t failed, enum zk_code code)
 {
     for (size_t i = 0; i < count; i++) {

@@ -67,19 +67,29 @@ static struct map *index_of(struct zk_tree *t, const struct znode *n)
     return zk_owner_is_session(owner) ? &zk_find_session(t, owner)->ephemerals : &t->reapable;
 }
 
+void zk_node_set_owner(struct zk_tree *t, struct znode *n, int64_t owner)
+{
+    if (n->applied.owner)
+        map_remove(index_of(t, n), n);
+    t->ephemeral_count -= zk_owner_is_session(n->applied.owner);
+    n->applied.owner = owner;
+    t->ephemeral_count += zk_owner_is_session(owner);
+    if (owner)
+        map_add(index_of(t, n), n);
+}
+
 void zk_node_add(struct zk_tree *t, struct znode *n, const struct zk_attributes *a,
                  struct slice data)
 {
     n->applied = *a;
     n->applied.data_len = 0;
+    n->applied.owner = 0;
     n->applied.image = t->image; /* an image that is open began without it */
     zk_node_set_data(t, n, data);
     t->node_count++;
     t->data_bytes += zk_node_path(n).len;
-    t->ephemeral_count += zk_owner_is_session(a->owner);
     t->quota_count += zk_quota_is_limit(zk_node_path(n));
-    if (a->owner)
-        map_add(index_of(t, n), n);
+    zk_node_set_owner(t, n, a->owner);
 }
 
 void zk_node_link(struct znode *parent, struct znode *n)
@@ -94,8 +104,7 @@ void zk_node_link(struct znode *parent, struct znode *n)
 
 void zk_node_remove(struct zk_tree *t, struct znode *n)
 {
-    if (n->applied.owner)
-        map_remove(index_of(t, n), n);
+    zk_node_set_owner(t, n, 0);
     if (n->next_sibling)
         n->next_sibling->previous_sibling = n->previous_sibling;
     *(n->previous_sibling ? &n->previous_sibling->next_sibling : &n->parent->first_child) =
@@ -104,7 +113,6 @@ void zk_node_remove(struct zk_tree *t, struct znode *n)
     n->parent = n->next_sibling = n->previous_sibling = NULL;
     t->node_count--;
     t->data_bytes -= zk_node_path(n).len;
-    t->ephemeral_count -= zk_owner_is_session(n->applied.owner);
     t->quota_count -= zk_quota_is_limit(zk_node_path(n));
     zk_node_set_data(t, n, SLICE(""));
     acl_release(&t->acls, n->applied.acl);

@@ -105,6 +105,11 @@ void zk_tree_free(struct zk_tree *t);
 /* NULL if absent. The empty path is the root. */
 struct znode *zk_find(const struct zk_tree *t, struct slice path);
 struct zk_stat zk_stat_of(const struct zk_attributes *a);
+/* The stored cversion. A server shows twice that, less the children. */
+static inline int32_t zk_creates_of(const struct zk_stat *s)
+{
+    return (int32_t)(((uint32_t)s->cversion + (uint32_t)s->num_children) / 2);
+}
 /* The next node below `top` in a walk that starts at it, parents first; NULL after the last. */
 const struct znode *zk_walk(const struct znode *top, const struct znode *at);
 

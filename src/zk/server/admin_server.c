@@ -188,7 +188,7 @@ static json_t *answer(const struct zk_server *s, struct slice name)
             if (!slice_equal(name, text_split(&names, ' ')))
                 continue;
             json_t *object =
-                keyspace_serving(s->keyspace) || c->answer == zk_report_environment
+                zk_serving(s) || c->answer == zk_report_environment
                     ? c->answer(s)
                     : json_pack("{ss}", "error",
                                 "This ZooKeeper instance is not currently serving requests");

@@ -1,7 +1,7 @@
 /* A client's connection: its limits, its frames and its end. */
 #include "base/log.h"
 #include "base/memory.h"
-#include "zk/server/server.h"
+#include "zk/legacy/legacy.h"
 
 enum {
     LENGTH_BYTES = 4,
@@ -95,6 +95,7 @@ void zk_client_close(struct zk_client *c)
     if (zk_client_of_session(s, c->session) == c)
         map_remove(&s->clients_by_session, c);
     c->state = ZK_CLIENT_GONE;
+    zk_relay_end(c);
     connection_finish(c->connection);
     timer_stop(&c->timer);
     list_remove(&c->link);
@@ -162,10 +163,16 @@ static void refuse_frame(struct zk_client *c, int32_t len)
 
 static bool take_frame(struct zk_client *c, struct slice frame, uint64_t now_ms)
 {
-    if (c->state == ZK_CLIENT_NEW)
+    enum relay_mode mode = front_end_mode(&c->server->front_end);
+    if (mode == RELAY_WAITING)
+        zk_client_close(c);
+    else if (mode == RELAY_OFF && c->state == ZK_CLIENT_NEW)
         zk_handshake(c, frame);
-    else if (c->state != ZK_CLIENT_ATTACHED || !zk_request(c, frame, now_ms))
+    else if (mode == RELAY_OFF ? c->state != ZK_CLIENT_ATTACHED || !zk_request(c, frame, now_ms)
+                               : mode != RELAY_ON || !zk_relay_frame(c, frame))
         return false;
+    if (c->server->front_end.legacy && c->state == ZK_CLIENT_ATTACHED)
+        zk_advise(&c->server->front_end.legacy->advice, frame);
     c->counters.received++;
     c->server->counters.received++;
     return true;
@@ -196,7 +203,11 @@ static size_t received(struct connection *connection, struct slice bytes)
 
 static void drained(struct connection *connection)
 {
-    zk_requests_continue(connection->owner);
+    struct zk_client *c = connection->owner;
+    if (c->relay)
+        zk_relay_continue(c);
+    else
+        zk_requests_continue(c);
 }
 
 void zk_client_accept(void *server, struct connection *connection)

@@ -72,6 +72,7 @@ const struct setting zk_settings[] = {
      "from a client's principal", NULL, 0, 0},
     {"zk-kerberos-strip-realm", SETTING_BOOL, AT(strip_kerberos_realm), NULL, "likewise", NULL, 0,
      0},
+    LEGACY_SETTINGS("zk-source", struct zk_config, "HOSTS"),
     {0},
 };
 
@@ -180,7 +181,8 @@ enum status zk_configure(struct settings *s, struct error *err)
 {
     struct zk_config *c = s->values;
     if ((c->zoo_cfg && zk_read_zoo_cfg(s, c->zoo_cfg, err)) || configure_addresses(s, err) ||
-        configure_sessions(c, err) || configure_tls(c, err) || configure_authentication(s, err))
+        configure_sessions(c, err) || configure_tls(c, err) || configure_authentication(s, err) ||
+        legacy_configure(&c->legacy, "--zk-source", s->memory, err))
         return err->status;
     return ST_OK;
 }

@@ -1,7 +1,7 @@
 /* The settings of a ZooKeeper front end. */
 #pragma once
 
-#include "base/settings.h"
+#include "keyspace/legacy.h"
 #include "net/address.h"
 #include "net/tls.h"
 #include "zk/model/tree.h"
@@ -32,6 +32,8 @@ struct zk_config {
     const char *required_schemes;
     bool strip_kerberos_host;
     bool strip_kerberos_realm;
+
+    struct legacy_options legacy;
 
     /* Worked out by zk_configure. A port of 0 is a listener that is off. */
     struct address plain_address, tls_address, admin_server_address;

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "zk/server/server.h"
+#include "zk/legacy/legacy.h"
 
 static struct zk_server *server_of(struct front_end *f)
 {
@@ -25,6 +25,7 @@ static void close_server(struct front_end *f)
 static void free_server(struct front_end *f)
 {
     struct zk_server *s = server_of(f);
+    zk_legacy_free(f->legacy);
     zk_tree_free(s->tree);
     tls_context_free(s->tls);
     map_fini(&s->clients_by_session);
@@ -72,12 +73,14 @@ static struct front_end *open_server(const void *config, struct loop *loop, uint
     s->tree = zk_tree_new(&s->config->rules, random_next(&s->random));
     s->tree_observer = (struct zk_observer){zk_node_changed, zk_session_changed};
     s->tree->observer = &s->tree_observer;
-    s->front_end = (struct front_end){&zk_front_end, &s->tree->model, s->config->client_address};
+    s->front_end = (struct front_end){.ops = &zk_front_end,
+                                      .model = &s->tree->model,
+                                      .client_address = s->config->client_address};
     list_init(&s->downloads);
     zk_clients_init(s);
     zk_renewals_init(s);
     zk_watches_init(s);
-    if (open_listeners(s, err))
+    if ((!s->config->legacy.source || zk_legacy_open(s, err) == ST_OK) && open_listeners(s, err))
         return &s->front_end;
     close_server(&s->front_end);
     free_server(&s->front_end);
@@ -86,8 +89,9 @@ static struct front_end *open_server(const void *config, struct loop *loop, uint
 
 static void serving_changed(struct keyspace_observer *observer, bool serving)
 {
-    if (!serving)
-        zk_clients_close(CONTAINER_OF(observer, struct zk_server, keyspace_observer));
+    struct zk_server *s = CONTAINER_OF(observer, struct zk_server, keyspace_observer);
+    if (!serving && !front_end_relays(&s->front_end))
+        zk_clients_close(s);
 }
 
 static void serve(struct front_end *f, struct keyspace *keyspace)
@@ -100,6 +104,7 @@ static void serve(struct front_end *f, struct keyspace *keyspace)
 
 const struct front_end_ops zk_front_end = {
     .protocol = "zookeeper",
+    .source_flag = "--zk-source",
     .settings = zk_settings,
     .config_size = sizeof(struct zk_config),
     .wanted = zk_wanted,

@@ -20,7 +20,7 @@ struct attach {
 
 /* ZooKeeper's own derivation, four draws of java.util.Random, so that sessions can move between it
  * and us. */
-static struct slice password_of(int64_t session, uint8_t password[ZK_PASSWORD_BYTES])
+struct slice zk_password_of(int64_t session, uint8_t password[ZK_PASSWORD_BYTES])
 {
     const uint64_t multiplier = 0x5DEECE66D;
     const uint64_t mask = (UINT64_C(1) << 48) - 1;
@@ -38,7 +38,7 @@ static void respond(struct zk_client *c, int64_t session)
 {
     uint8_t password[ZK_PASSWORD_BYTES] = {0};
     if (session)
-        password_of(session, password);
+        zk_password_of(session, password);
     struct buf *out = &c->connection->out;
     size_t start = jute_begin_buffer(out);
     zk_connect_response_encode(
@@ -54,17 +54,15 @@ static void respond(struct zk_client *c, int64_t session)
         zk_client_close(c);
 }
 
-static void become_attached(struct zk_client *c, int64_t session, uint64_t sent_ms)
+void zk_become_attached(struct zk_client *c, int64_t session)
 {
     struct scheduler *scheduler = &c->server->loop->scheduler;
     c->session = session;
     c->state = ZK_CLIENT_ATTACHED;
-    c->confirmed_ms = sent_ms;
     c->established_ms = scheduler->wall_ms(scheduler);
     timer_stop(&c->timer);
     map_add(&c->server->clients_by_session, c);
     zk_identify(c);
-    zk_requests_continue(c);
 }
 
 static void attached(struct proposal *p, enum status status, struct slice result)
@@ -78,8 +76,11 @@ static void attached(struct proposal *p, enum status status, struct slice result
         zk_client_close(c);
     } else if (c->state != ZK_CLIENT_GONE) {
         respond(c, session);
-        if (session)
-            become_attached(c, session, a->sent_ms);
+        if (session) {
+            c->confirmed_ms = a->sent_ms;
+            zk_become_attached(c, session);
+            zk_requests_continue(c);
+        }
     }
     zk_client_free_if_idle(c);
     buf_fini(&a->command);
@@ -89,7 +90,7 @@ static void attached(struct proposal *p, enum status status, struct slice result
 static bool password_matches(const struct zk_connect_request *request)
 {
     uint8_t password[ZK_PASSWORD_BYTES];
-    struct slice expected = password_of(request->session_id, password);
+    struct slice expected = zk_password_of(request->session_id, password);
     return request->password.len == expected.len &&
            CRYPTO_memcmp(request->password.data, expected.data, expected.len) == 0;
 }

@@ -65,6 +65,14 @@ bool zk_add_digest(struct zk_client *c, struct slice credentials)
     return added;
 }
 
+bool zk_add_sasl_identity(struct zk_client *c, struct slice name)
+{
+    const char *super_user = c->server->config->sasl_super_user;
+    if (super_user && slice_equal(name, slice_of_string(super_user)))
+        zk_add_identity(c, "super", SLICE(""));
+    return zk_add_identity(c, "sasl", name);
+}
+
 void zk_authenticate(struct zk_client *c, int32_t xid, struct jute_reader *in)
 {
     struct zk_auth_request request;

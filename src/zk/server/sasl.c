@@ -175,9 +175,7 @@ static bool take_identity(struct zk_client *c)
         return false;
     struct slice name =
         jaas_option(config->jaas, "principal") ? kerberos_name(c, user) : slice_of_string(user);
-    if (config->sasl_super_user && slice_equal(name, slice_of_string(config->sasl_super_user)))
-        zk_add_identity(c, "super", SLICE(""));
-    return zk_add_identity(c, "sasl", name);
+    return zk_add_sasl_identity(c, name);
 }
 
 static int step(struct zk_client *c, struct slice token, struct slice *reply)

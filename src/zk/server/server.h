@@ -45,6 +45,7 @@ struct zk_client {
     int64_t established_ms;
     struct buf identities; /* an encoded vector of zk_id */
     struct zk_sasl *sasl;
+    struct zk_relay *relay; /* while the legacy cluster answers it */
 
     struct list requests; /* unanswered, in order */
     size_t request_count;
@@ -97,6 +98,12 @@ static inline uint64_t zk_now_ms(const struct zk_server *s)
     return scheduler_now_ms(&s->loop->scheduler);
 }
 
+/* For monitoring: whether the keyspace or the legacy cluster answers clients. */
+static inline bool zk_serving(const struct zk_server *s)
+{
+    return front_end_relays(&s->front_end) || keyspace_serving(s->keyspace);
+}
+
 /* client.c */
 
 void zk_clients_init(struct zk_server *s);
@@ -114,6 +121,9 @@ void zk_reply_end(struct zk_client *c, size_t start, enum zk_code code);
 /* handshake.c */
 
 void zk_handshake(struct zk_client *c, struct slice frame);
+struct slice zk_password_of(int64_t session, uint8_t password[ZK_PASSWORD_BYTES]);
+/* The client has been told that it has this session. */
+void zk_become_attached(struct zk_client *c, int64_t session);
 void zk_session_changed(struct zk_observer *observer, const struct zk_session *session);
 
 /* requests.c */
@@ -164,6 +174,8 @@ struct zk_watch {
 void zk_watches_init(struct zk_server *s);
 void zk_client_watches_init(struct zk_client *c);
 void zk_watch(struct zk_client *c, struct slice path, enum zk_watch_mode mode);
+/* Removes the one-shot watches that such an event from another server has used up. */
+void zk_spend_watches(struct zk_client *c, enum zk_event_type type, struct slice path);
 void zk_unwatch_all(struct zk_client *c);
 void zk_node_changed(struct zk_observer *observer, enum zk_event_type type, struct slice path,
                      const struct acl *acl);
@@ -179,6 +191,7 @@ void zk_identify(struct zk_client *c);
 bool zk_add_identity(struct zk_client *c, const char *scheme, struct slice id);
 /* From USER:PASSWORD. */
 bool zk_add_digest(struct zk_client *c, struct slice credentials);
+bool zk_add_sasl_identity(struct zk_client *c, struct slice name);
 void zk_authenticate(struct zk_client *c, int32_t xid, struct jute_reader *in);
 bool zk_authenticated_enough(const struct zk_client *c);
 enum zk_code zk_who_am_i(struct zk_client *c, int32_t opcode, struct jute_reader *in,

@@ -160,6 +160,8 @@ void zk_serve_snapshot(struct zk_server *s, struct http_exchange *e)
     /* ZooKeeper says 200 here, and a backup job would keep the message as its snapshot. */
     if (!keyspace_serving(s->keyspace))
         refuse(e, 503, "This ZooKeeper instance is not currently serving requests");
+    else if (front_end_mode(&s->front_end) != RELAY_OFF)
+        refuse(e, 503, "The legacy cluster is the authority: take the snapshot from it");
     else if (!credentials.data)
         refuse(e, 401, "Auth info is missing for the command");
     else if ((status = authorize(s, e, credentials)) != 200)

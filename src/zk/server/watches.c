@@ -95,6 +95,23 @@ static void remove_modes(struct zk_watch *w, unsigned modes)
     free(w);
 }
 
+static void unwatch(struct zk_watch *w, unsigned modes)
+{
+    struct zk_server *s = w->client->server;
+    struct zk_watched_path *watched = w->watched;
+    remove_modes(w, modes);
+    free_if_unwatched(s, watched);
+}
+
+void zk_spend_watches(struct zk_client *c, enum zk_event_type type, struct slice path)
+{
+    struct zk_watch *w = map_get(&c->watches, path);
+    if (w)
+        unwatch(w, type == ZK_EVENT_DELETED            ? ONE_SHOT
+                   : type == ZK_EVENT_CHILDREN_CHANGED ? ZK_WATCH_CHILDREN
+                                                       : ZK_WATCH_DATA);
+}
+
 void zk_unwatch_all(struct zk_client *c)
 {
     struct zk_watch *w;
@@ -246,10 +263,7 @@ enum zk_code zk_edit_watch(struct zk_client *c, int32_t opcode, struct jute_read
     struct zk_watch *w = map_get(&c->watches, request.path);
     if (!w || !(w->modes & modes_of_type[request.kind]))
         return ZK_NO_WATCHER;
-    if (opcode == ZK_OP_REMOVE_WATCHES) {
-        struct zk_watched_path *watched = w->watched;
-        remove_modes(w, modes_of_type[request.kind]);
-        free_if_unwatched(c->server, watched);
-    }
+    if (opcode == ZK_OP_REMOVE_WATCHES)
+        unwatch(w, modes_of_type[request.kind]);
     return ZK_OK;
 }

@@ -72,9 +72,7 @@ static void ruok(struct zk_server *s, struct buf *out)
 
 static void isro(struct zk_server *s, struct buf *out)
 {
-    buf_printf(out, !keyspace_serving(s->keyspace)          ? "null"
-                    : keyspace_stats(s->keyspace).disk_full ? "ro"
-                                                            : "rw");
+    buf_printf(out, !zk_serving(s) ? "null" : keyspace_stats(s->keyspace).disk_full ? "ro" : "rw");
 }
 
 static void srvr(struct zk_server *s, struct buf *out)
@@ -207,7 +205,7 @@ bool zk_answer_word(struct zk_client *c, struct slice name)
             continue;
         if (!allowed(s, name))
             buf_printf(out, "%s is not executed because it is not in the whitelist.\n", word->name);
-        else if (word->needs_service && !keyspace_serving(s->keyspace))
+        else if (word->needs_service && !zk_serving(s))
             buf_printf(out, "This ZooKeeper instance is not currently serving requests\n");
         else
             word->print(s, out);

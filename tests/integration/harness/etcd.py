@@ -43,11 +43,12 @@ def http_get(port: int, path: str, method="GET", body=None, headers=None) -> tup
 
 
 class Etcd(Process):
-    """A cluster of one. Version "3.4" is Debian's."""
+    """A cluster of one, unless given `peer` and flags for more. Version "3.4" is Debian's."""
 
-    def __init__(self, directory: Path, *flags: object, version="3.6", port=None):
+    def __init__(self, directory: Path, *flags: object, version="3.6", port=None, peer=None):
         self.port = port or free_port()
-        client, peer = f"http://{HOST}:{self.port}", f"http://{HOST}:{free_port()}"
+        client, alone = f"http://{HOST}:{self.port}", peer is None
+        peer = peer or f"http://{HOST}:{free_port()}"
         old = cached("old-etcd", Path("/etc/os-release")) / "usr/bin/etcd"
         argv = [tool("etcd")] if version == "3.6" else [old, "--logger=zap"]
         argv += [f"--data-dir={directory}", "--log-level=error"]
@@ -57,7 +58,8 @@ class Etcd(Process):
         super().__init__(
             [*argv, f"--initial-cluster=default={peer}", *flags], directory.with_suffix(".log")
         )
-        self.wait_until(self.serving, "etcd to serve")
+        if alone:
+            self.wait_until(self.serving, "etcd to serve")
 
     def serving(self) -> bool:
         with contextlib.suppress(OSError):

@@ -62,7 +62,8 @@ class ZooKeeper(Process):
         main += "quorum.QuorumPeerMain" if quorum else "ZooKeeperServerMain"
         peer = "zookeeper" if version == "3.9" else f"zookeeper-{version}"
         super().__init__(java(peer, *defines, main, config, **jvm), directory.with_suffix(".log"))
-        self.wait_until(self.serving, "ZooKeeper to serve")
+        if "server.2" not in settings:
+            self.wait_until(self.serving, "ZooKeeper to serve")
 
     def serving(self) -> bool:
         with contextlib.suppress(OSError):

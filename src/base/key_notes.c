@@ -1,5 +1,6 @@
+#include "base/key_notes.h"
+
 #include "base/memory.h"
-#include "keyspace/gate.h"
 
 static struct slice key_of(const void *note)
 {
@@ -37,4 +38,19 @@ void key_notes_forget(struct map *notes, struct slice key)
     if (note)
         map_remove(notes, note);
     free(note);
+}
+
+void key_notes_forget_below(struct map *notes, int64_t least)
+{
+    struct map kept;
+    key_notes_init(&kept, notes->seed);
+    struct key_note *note;
+    map_for_each (note, notes) {
+        if (note->number >= least)
+            map_add(&kept, note);
+        else
+            free(note);
+    }
+    map_fini(notes);
+    *notes = kept;
 }

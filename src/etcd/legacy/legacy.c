@@ -1,0 +1,74 @@
+#include "etcd/legacy/legacy.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "etcd/dataset.h"
+
+struct protobuf_field etcd_field_of(struct slice message, uint32_t number)
+{
+    struct protobuf_field found = {0};
+    for (struct protobuf_field field; protobuf_read_field(&message, &field);)
+        if (field.number == number)
+            found = field;
+    return found;
+}
+
+int64_t etcd_header_field(struct slice response, uint32_t number)
+{
+    struct protobuf_field header; /* it comes first */
+    return protobuf_read_field(&response, &header) && header.number == FIELD_HEADER
+               ? (int64_t)etcd_field_of(header.bytes, number).value
+               : 0;
+}
+
+enum status etcd_legacy_open(struct etcd_server *s, struct error *err)
+{
+    static const struct legacy_ops ops = {
+        .mode_changed = etcd_relay_mode_changed,
+        .drained = etcd_relay_drained,
+        .write_census = etcd_write_census,
+        .mirror_start = etcd_mirror_start,
+        .mirror_stop = etcd_mirror_stop,
+        .mirror_advance = etcd_mirror_advance,
+        .take_report = etcd_mirror_take_report,
+        .take_seed = etcd_mirror_take_seed,
+        .examine = etcd_mirror_examine,
+        .write_flip = etcd_write_flip,
+        .reverse_start = etcd_reverse_start,
+        .reverse_stop = etcd_reverse_stop,
+        .reverse_conclude = etcd_reverse_conclude,
+        .examine_rollback = etcd_reverse_examine,
+    };
+    struct etcd_legacy *e = xcalloc(1, sizeof *e);
+    e->legacy = (struct legacy){
+        .ops = &ops, .dataset = &etcd_dataset, .options = &s->config->legacy, .loop = s->loop};
+    e->server = s;
+    s->front_end.legacy = &e->legacy;
+    enum status status = legacy_init(&e->legacy, true, random_next(&s->random), err);
+    etcd_relay_init(e);
+    etcd_learning_init(e, random_next(&s->random));
+    etcd_source_open(e);
+    log_info("until cutover, etcd at %s sees this proxy's certificate in place of each client's: "
+             "one that has no token acts as the user that it names",
+             s->config->legacy.source);
+    return status;
+}
+
+void etcd_legacy_close(struct legacy *l)
+{
+    if (!l)
+        return;
+    etcd_relay_end_all(etcd_legacy_of(l));
+    etcd_source_close(etcd_legacy_of(l));
+}
+
+void etcd_legacy_free(struct legacy *l)
+{
+    if (!l)
+        return;
+    etcd_relay_fini(etcd_legacy_of(l));
+    etcd_learning_fini(etcd_legacy_of(l));
+    legacy_fini(l);
+    free(etcd_legacy_of(l));
+}

@@ -1,0 +1,132 @@
+/* A live migration from etcd: the relay, the mirror and reverse writes. */
+#pragma once
+
+#include "etcd/server/server.h"
+#include "net/grpc_client.h"
+
+struct etcd_legacy {
+    struct legacy legacy;
+    struct etcd_server *server;
+
+    /* source.c */
+    struct http_client members[LEGACY_MEMBERS_MAX];
+    size_t current;
+    struct timer poll;
+    struct list polls;
+    struct buf token; /* ours; empty if the source has no authentication */
+    bool logged_in;
+    bool healthy;
+    char version[32]; /* digits and dots */
+
+    /* relay.c */
+    struct map methods;
+    struct list calls;
+    /* learning.c */
+    struct map tokens;
+    struct buf sample_request, sample_response;
+
+    struct etcd_mirror *mirror;
+    struct etcd_reverse *reverse;
+};
+
+static inline struct etcd_legacy *etcd_legacy_of(struct legacy *l)
+{
+    return CONTAINER_OF(l, struct etcd_legacy, legacy);
+}
+
+/* legacy.c. The last two take NULL. */
+
+/* Sets the front end's `legacy`, even if it fails. */
+enum status etcd_legacy_open(struct etcd_server *s, struct error *err);
+void etcd_legacy_close(struct legacy *l);
+void etcd_legacy_free(struct legacy *l);
+/* The last field of that number, as protobuf has it; all zeros if there is none. */
+struct protobuf_field etcd_field_of(struct slice message, uint32_t number);
+/* From a response's header. */
+int64_t etcd_header_field(struct slice response, uint32_t number);
+
+/* source.c: our own calls to the legacy cluster. */
+
+struct source_answer {
+    enum grpc_code code;
+    const char *why;
+    struct slice response;
+    int64_t tag;
+};
+
+void etcd_source_open(struct etcd_legacy *e);
+void etcd_source_close(struct etcd_legacy *e);
+/* Moves on to the next member, unless that has been done since `member` was current. */
+void etcd_source_failed(struct etcd_legacy *e, size_t member);
+/* `method` is as in "KV/Range". The call is in `calls` until just before `done`. */
+void etcd_source_call(struct etcd_legacy *e, struct list *calls, const char *method,
+                      const ProtobufCMessage *request, int64_t tag,
+                      void (*done)(struct etcd_legacy *, const struct source_answer *));
+/* Their `done` is not called. */
+void etcd_source_cancel(struct list *calls);
+void etcd_source_stream(struct etcd_legacy *e, struct grpc_stream *stream, const char *method);
+/* Notes a failure as trouble, and has us log in again if that may help. */
+void etcd_source_blame(struct etcd_legacy *e, const char *what, const char *why);
+
+/* relay.c */
+
+void etcd_relay_init(struct etcd_legacy *e);
+void etcd_relay_fini(struct etcd_legacy *e);
+/* The method that stands in for `local` while the legacy cluster is the authority. */
+const struct etcd_method *etcd_relay_method(struct etcd_server *s, const struct etcd_method *local);
+void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before);
+bool etcd_relay_drained(struct legacy *l);
+void etcd_relay_end_all(struct etcd_legacy *e);
+
+/* relay_watch.c: what a relayed watch stream has been told. */
+
+struct relayed_watches {
+    struct spool creating; /* requests that have no answer yet */
+    struct map watchers;
+    size_t awaited; /* answers to creates and cancels */
+    bool mid_revision;
+    int64_t next_id;
+    uint64_t slowed_ms; /* when the client last made the source wait */
+};
+
+void relayed_watches_init(struct relayed_watches *w, uint64_t seed);
+void relayed_watches_fini(struct relayed_watches *w);
+void relayed_watches_request(struct relayed_watches *w, struct slice request);
+void relayed_watches_response(struct relayed_watches *w, struct slice response, uint64_t now_ms);
+/* Onto a call that has been handed over to the server's own method. */
+void relayed_watches_resume(struct relayed_watches *w, struct etcd_server *s, struct rpc_call *rpc);
+
+/* learning.c */
+
+void etcd_learning_init(struct etcd_legacy *e, uint64_t seed);
+void etcd_learning_fini(struct etcd_legacy *e);
+/* A call with one request has succeeded. */
+void etcd_learn(struct etcd_legacy *e, const struct etcd_method *method, struct slice token,
+                struct slice request, struct slice response);
+void etcd_write_census(struct legacy *l, struct buf *out);
+void etcd_write_flip(struct legacy *l, const struct slice *censuses, size_t count,
+                     struct buf *effects);
+
+/* advice.c */
+void etcd_advise(struct advice *a, const ProtobufCMessageDescriptor *type, struct slice request);
+
+/* mirror.c */
+
+void etcd_mirror_start(struct legacy *l, bool resumes);
+void etcd_mirror_stop(struct legacy *l);
+void etcd_mirror_advance(struct legacy *l);
+void etcd_mirror_take_report(struct legacy *l, struct slice news, struct slice census);
+enum status etcd_mirror_take_seed(struct legacy *l, struct slice seed, struct error *err);
+void etcd_mirror_examine(struct legacy *l, struct findings *f);
+
+/* reverse.c */
+
+void etcd_reverse_start(struct legacy *l);
+void etcd_reverse_stop(struct legacy *l);
+void etcd_reverse_conclude(struct legacy *l);
+void etcd_reverse_examine(struct legacy *l, struct findings *f);
+
+/* reverse_txn.c: the operations that make one revision of ours. */
+void etcd_add_operations(Etcdserverpb__TxnRequest *txn, const struct etcd_kv *kv,
+                         const struct etcd_version_item *versions, size_t count,
+                         struct slice marker, struct arena *memory);

@@ -1,0 +1,400 @@
+/* Passes calls to the legacy cluster, whether they came by gRPC or by the gateway.
+ *
+ * For a cutover, calls that end are waited for. Those that do not are brought to a point where all
+ * that they were asked has been answered; from then on the source's messages are withheld. The flip
+ * hands each to the server's own method, and an abort lets the withheld messages through. */
+#include "base/memory.h"
+#include "base/random.h"
+#include "etcd/legacy/legacy.h"
+
+enum {
+    REQUESTS_IN_FLIGHT = 4096 /* a stream */
+};
+
+enum call_kind {
+    CALL_READ,
+    CALL_WRITE,    /* it goes on if the client leaves, so that a cutover knows when it is over */
+    CALL_BLOCKING, /* it can be started again on the same keys */
+    CALL_LONG,     /* it may outlast the flip, since it reads one revision or none */
+    CALL_KEEP_ALIVE,
+    CALL_WATCH,
+    CALL_REFUSED, /* here, as it is after cutover */
+};
+
+struct relay_method {
+    struct etcd_method method;
+    const struct etcd_method *local;
+    enum call_kind kind;
+};
+
+struct relayed {
+    struct grpc_stream upstream;
+    struct list link;
+    struct etcd_legacy *legacy;
+    const struct relay_method *method;
+    struct rpc_call *rpc; /* NULL once the client has gone, or has been handed over */
+    size_t member;
+    bool sent;
+    struct buf token, request;
+    size_t renewals;
+    struct relayed_watches watches;
+    int64_t observed;
+
+    bool withholding;
+    struct spool withheld;
+    bool ended;
+    enum grpc_code code;
+    struct buf why;
+};
+
+static enum call_kind kind_of(const struct etcd_method *m)
+{
+    static const struct {
+        const char *name;
+        enum call_kind kind;
+    } kinds[] = {
+        {"/Range", CALL_READ},
+        {"/Status", CALL_LONG},
+        {"/RangeStream", CALL_LONG},
+        {"/Snapshot", CALL_LONG},
+        {"/Defragment", CALL_LONG},
+        {"/Hash", CALL_LONG},
+        {"/HashKV", CALL_LONG},
+        {"/Lock", CALL_BLOCKING},
+        {"/Campaign", CALL_BLOCKING},
+        {"/Observe", CALL_BLOCKING},
+        {"/LeaseKeepAlive", CALL_KEEP_ALIVE},
+    };
+    const char *name = strrchr(m->rpc.path, '/');
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++)
+        if (strcmp(name, kinds[i].name) == 0)
+            return kinds[i].kind;
+    if (strcmp(name, "/Watch") == 0)
+        return m->rpc.client_streams ? CALL_WATCH : CALL_BLOCKING;
+    return m->response == ETCD_TYPE(empty) ? CALL_REFUSED : CALL_WRITE;
+}
+
+static enum relay_mode mode_of(const struct relayed *r)
+{
+    return r->legacy->legacy.mode;
+}
+
+static struct relayed *relayed_of(struct rpc_call *rpc)
+{
+    return *(struct relayed **)rpc->state;
+}
+
+static void relayed_free(struct relayed *r)
+{
+    grpc_stream_cancel(&r->upstream);
+    list_remove(&r->link);
+    buf_fini(&r->token);
+    buf_fini(&r->request);
+    buf_fini(&r->why);
+    spool_fini(&r->withheld);
+    relayed_watches_fini(&r->watches);
+    free(r);
+}
+
+static void finish(struct relayed *r, enum grpc_code code, const char *why)
+{
+    if (r->rpc)
+        rpc_finish(r->rpc, code, why);
+    relayed_free(r);
+}
+
+static bool is_answered(const struct relayed *r)
+{
+    return !r->renewals && !r->watches.awaited && !r->watches.mid_revision;
+}
+
+static void regulate(struct relayed *r)
+{
+    enum call_kind kind = r->method->kind;
+    bool holding = mode_of(r) == RELAY_HOLDING;
+    bool lasts = kind == CALL_BLOCKING || kind == CALL_KEEP_ALIVE || kind == CALL_WATCH;
+    if (!r->rpc)
+        return;
+    r->withholding = holding && lasts && is_answered(r);
+    bool client_is_slow = http_unsent_bytes(r->rpc->exchange) > ETCD_STREAM_UNSENT_BYTES;
+    if (client_is_slow)
+        r->watches.slowed_ms = legacy_now_ms(&r->legacy->legacy);
+    if (r->upstream.exchange)
+        http_pause(r->upstream.exchange, client_is_slow || r->withholding);
+    if (r->rpc->method->client_streams)
+        rpc_pause(r->rpc, holding || r->renewals + r->watches.awaited >= REQUESTS_IN_FLIGHT);
+}
+
+/* ---- From the source ---- */
+
+/* Or clients that follow the member list would go back to the source. */
+static void send_members(struct relayed *r, struct slice response)
+{
+    struct buf out = {0};
+    protobuf_write_item(&out, FIELD_HEADER, etcd_field_of(response, FIELD_HEADER).bytes);
+    etcd_write_members(r->legacy->server, rpc_memory(r->rpc), &out);
+    rpc_send(r->rpc, buf_slice(&out));
+    buf_fini(&out);
+}
+
+static void answered(struct grpc_stream *upstream, struct slice response)
+{
+    struct relayed *r = CONTAINER_OF(upstream, struct relayed, upstream);
+    const struct etcd_method *local = r->method->local;
+    if (r->withholding) {
+        buf_append(spool_begin(&r->withheld), response);
+        spool_end(&r->withheld);
+        return;
+    }
+    if (r->method->kind == CALL_WATCH)
+        relayed_watches_response(&r->watches, response, legacy_now_ms(&r->legacy->legacy));
+    else if (r->method->kind == CALL_KEEP_ALIVE)
+        r->renewals -= r->renewals > 0;
+    else if (r->method->kind <= CALL_WRITE)
+        etcd_learn(r->legacy, local, buf_slice(&r->token), buf_slice(&r->request), response);
+    else if (local->response == ETCD_TYPE(leader_response))
+        r->observed = (int64_t)etcd_field_of(etcd_field_of(response, FIELD_LEADER_KV).bytes,
+                                             FIELD_KV_MOD_REVISION)
+                          .value;
+    if (r->rpc && local->response == ETCD_TYPE(member_list_response))
+        send_members(r, response);
+    else if (r->rpc)
+        rpc_send(r->rpc, response);
+    /* The answer to a call that has one is its end, which a hold must not come between. */
+    if (r->rpc && !local->rpc.server_streams)
+        finish(r, GRPC_OK, NULL);
+    else
+        regulate(r);
+}
+
+static void ended(struct grpc_stream *upstream, enum grpc_code code, const char *why)
+{
+    struct relayed *r = CONTAINER_OF(upstream, struct relayed, upstream);
+    if (code == GRPC_UNAVAILABLE)
+        etcd_source_failed(r->legacy, r->member);
+    if (!r->withholding) {
+        finish(r, code, why);
+        return;
+    }
+    r->ended = true;
+    r->code = code;
+    buf_printf(&r->why, "%s", why);
+}
+
+/* ---- From the client ---- */
+
+static void open_upstream(struct relayed *r)
+{
+    struct etcd_legacy *e = r->legacy;
+    struct http_header metadata[2];
+    size_t count = 0;
+    if (r->token.len)
+        metadata[count++] = (struct http_header){SLICE("token"), buf_slice(&r->token)};
+    if (etcd_requires_leader(r->rpc->exchange))
+        metadata[count++] = (struct http_header){SLICE("hasleader"), SLICE("true")};
+    r->sent = true;
+    r->member = e->current;
+    grpc_stream_open(&r->upstream, &e->members[r->member], r->method->local->rpc.path, metadata,
+                     count);
+}
+
+static void send_request(struct relayed *r)
+{
+    etcd_advise(&r->legacy->legacy.advice, r->method->local->request, buf_slice(&r->request));
+    open_upstream(r);
+    grpc_stream_send_bytes(&r->upstream, buf_slice(&r->request));
+    grpc_stream_end_input(&r->upstream);
+}
+
+static struct relayed *begin(struct rpc_call *rpc)
+{
+    struct etcd_server *s = rpc->service;
+    struct relayed *r = xmalloc(sizeof *r);
+    *r = (struct relayed){.upstream = {.message = answered, .ended = ended},
+                          .legacy = etcd_legacy_of(s->front_end.legacy),
+                          .method = CONTAINER_OF(rpc->method, struct relay_method, method.rpc),
+                          .rpc = rpc};
+    *(struct relayed **)rpc->state = r;
+    buf_set(&r->token, etcd_token_of(rpc->exchange));
+    relayed_watches_init(&r->watches, s->token_uses.seed);
+    list_append(&r->legacy->calls, &r->link);
+    return r;
+}
+
+static void hand_over(struct relayed *r)
+{
+    struct rpc_call *rpc = r->rpc;
+    const struct relay_method *m = r->method;
+    r->rpc = NULL;
+    r->withholding = false;
+    rpc_hand_over(rpc, &m->local->rpc);
+    if (m->kind == CALL_WATCH)
+        relayed_watches_resume(&r->watches, r->legacy->server, rpc);
+    if (!m->local->rpc.client_streams) {
+        etcd_call_of(rpc)->observed = r->observed;
+        m->local->rpc.message(rpc, buf_slice(&r->request));
+    }
+    /* etcd deletes the key of a contender that gives up, which would cost it a revision. */
+    if (r->upstream.exchange && m->kind == CALL_BLOCKING && !m->local->rpc.server_streams)
+        http_pause(r->upstream.exchange, false);
+    else
+        relayed_free(r);
+}
+
+/* Its headers came while relaying, but the mode may have changed since. */
+static void only_request(struct rpc_call *rpc, struct slice request)
+{
+    struct relayed *r = begin(rpc);
+    buf_set(&r->request, request);
+    if (mode_of(r) == RELAY_ON)
+        send_request(r);
+    else if (mode_of(r) != RELAY_HOLDING)
+        hand_over(r);
+}
+
+static void began(struct rpc_call *rpc)
+{
+    open_upstream(begin(rpc));
+}
+
+static void next_request(struct rpc_call *rpc, struct slice request)
+{
+    struct relayed *r = relayed_of(rpc);
+    if (r->method->kind == CALL_WATCH) {
+        etcd_advise(&r->legacy->legacy.advice, r->method->local->request, request);
+        relayed_watches_request(&r->watches, request);
+    } else {
+        r->renewals++;
+    }
+    grpc_stream_send_bytes(&r->upstream, request);
+    regulate(r);
+}
+
+static void input_ended(struct rpc_call *rpc)
+{
+    struct relayed *r = relayed_of(rpc);
+    if (r->method->kind == CALL_KEEP_ALIVE)
+        grpc_stream_end_input(&r->upstream);
+}
+
+static void drained(struct rpc_call *rpc)
+{
+    regulate(relayed_of(rpc));
+}
+
+static void cancelled(struct rpc_call *rpc)
+{
+    struct relayed *r = relayed_of(rpc);
+    if (r->withholding && !rpc->method->server_streams)
+        return; /* whichever side is the authority afterwards withdraws it */
+    rpc_finish(rpc, GRPC_CANCELLED, "");
+    r->rpc = NULL;
+    if (r->method->kind != CALL_WRITE || !r->sent)
+        relayed_free(r);
+}
+
+const struct etcd_method *etcd_relay_method(struct etcd_server *s, const struct etcd_method *local)
+{
+    struct map *methods = &etcd_legacy_of(s->front_end.legacy)->methods;
+    struct relay_method *m = map_get(methods, slice_of_string(local->rpc.path));
+    if (!m) {
+        bool streams = local->rpc.client_streams;
+        m = xmalloc(sizeof *m);
+        *m = (struct relay_method){*local, local, kind_of(local)};
+        m->method.rpc = (struct rpc_method){local->rpc.path,
+                                            streams ? next_request : only_request,
+                                            sizeof(struct relayed *),
+                                            streams,
+                                            local->rpc.server_streams,
+                                            streams ? began : NULL,
+                                            streams ? input_ended : NULL,
+                                            drained,
+                                            cancelled};
+        map_add(methods, m);
+    }
+    return m->kind == CALL_REFUSED ? local : &m->method;
+}
+
+/* ---- Cutover and rollback ---- */
+
+static struct relayed *relayed_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct relayed, link);
+}
+
+static void let_through(struct relayed *r)
+{
+    bool is_one_answer = !r->method->local->rpc.server_streams && !spool_empty(&r->withheld);
+    r->withholding = false;
+    if (r->rpc->closed) {
+        finish(r, GRPC_CANCELLED, "");
+    } else if (!r->sent) {
+        send_request(r);
+    } else if (is_one_answer) {
+        answered(&r->upstream, spool_take(&r->withheld));
+    } else {
+        while (!spool_empty(&r->withheld))
+            answered(&r->upstream, spool_take(&r->withheld));
+        if (r->ended)
+            finish(r, r->code, (const char *)r->why.data);
+        else
+            regulate(r);
+    }
+}
+
+void etcd_relay_end_all(struct etcd_legacy *e)
+{
+    struct etcd_status stopped = etcd_status_of(ETCD_STOPPED);
+    list_for_each (link, &e->calls)
+        finish(relayed_at(link), stopped.code, stopped.message);
+}
+
+void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before)
+{
+    struct etcd_legacy *e = etcd_legacy_of(l);
+    if (l->mode == RELAY_WAITING && relay_mode_relays(before))
+        etcd_relay_end_all(e);
+    list_for_each (link, &e->calls) {
+        struct relayed *r = relayed_at(link);
+        if (r->rpc && l->mode == RELAY_HOLDING)
+            regulate(r);
+        else if (r->rpc && l->mode == RELAY_ON)
+            let_through(r);
+        else if (r->rpc && before == RELAY_HOLDING && (r->withholding || !r->sent))
+            hand_over(r);
+    }
+    etcd_review_requests(e->server, l->mode != RELAY_OFF);
+}
+
+bool etcd_relay_drained(struct legacy *l)
+{
+    struct etcd_legacy *e = etcd_legacy_of(l);
+    if (l->mode == RELAY_LEAVING)
+        return !e->server->proposed_bytes;
+    list_for_each (link, &e->calls) {
+        const struct relayed *r = relayed_at(link);
+        bool is_abandoned_contender = !r->rpc && r->method->kind == CALL_BLOCKING;
+        if (r->sent && !r->withholding && r->method->kind != CALL_LONG && !is_abandoned_contender)
+            return false;
+    }
+    return true;
+}
+
+static struct slice path_of(const void *method)
+{
+    return slice_of_string(((const struct relay_method *)method)->local->rpc.path);
+}
+
+void etcd_relay_init(struct etcd_legacy *e)
+{
+    map_init(&e->methods, path_of, 0);
+    list_init(&e->calls);
+}
+
+void etcd_relay_fini(struct etcd_legacy *e)
+{
+    struct relay_method *m;
+    map_for_each (m, &e->methods)
+        free(m);
+    map_fini(&e->methods);
+}

@@ -1,0 +1,120 @@
+/* Follows a relayed watch stream, so that after the flip each watcher can go on from our history at
+ * the revision after the last that it was sent. */
+#include "base/memory.h"
+#include "etcd/legacy/legacy.h"
+
+enum {
+    /* One that began in the past, or was slowed, is taken to have caught up after this long. */
+    CATCHING_UP_MS = 10000
+};
+
+struct relayed_watcher {
+    int64_t id;
+    int64_t next_revision;
+    uint64_t behind_ms; /* when it began in the past; 0 if it did not */
+    bool cancelling;
+    struct slice request;
+};
+
+static struct slice id_of(const void *watcher)
+{
+    return slice_of(&((const struct relayed_watcher *)watcher)->id, sizeof(int64_t));
+}
+
+static struct relayed_watcher *find(const struct relayed_watches *w, int64_t id)
+{
+    return map_get(&w->watchers, slice_of(&id, sizeof id));
+}
+
+void relayed_watches_init(struct relayed_watches *w, uint64_t seed)
+{
+    map_init(&w->watchers, id_of, seed);
+}
+
+void relayed_watches_fini(struct relayed_watches *w)
+{
+    struct relayed_watcher *watcher;
+    map_for_each (watcher, &w->watchers)
+        free(watcher);
+    map_fini(&w->watchers);
+    spool_fini(&w->creating);
+}
+
+void relayed_watches_request(struct relayed_watches *w, struct slice request)
+{
+    struct arena memory = {0};
+    const Etcdserverpb__WatchRequest *r =
+        protobuf_decode(ETCD_TYPE(watch_request), request, &memory);
+    struct relayed_watcher *watcher;
+    if (r && r->request_union_case == ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CREATE_REQUEST) {
+        protobuf_encode(spool_begin(&w->creating), &r->create_request->base);
+        spool_end(&w->creating);
+        w->awaited++;
+    } else if (r &&
+               r->request_union_case == ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CANCEL_REQUEST &&
+               (watcher = find(w, r->cancel_request->watch_id))) {
+        w->awaited += !watcher->cancelling;
+        watcher->cancelling = true;
+    }
+    arena_fini(&memory);
+}
+
+static void add(struct relayed_watches *w, int64_t id, struct slice request, int64_t revision,
+                uint64_t now_ms)
+{
+    int64_t start = (int64_t)etcd_field_of(request, FIELD_CREATE_START).value;
+    struct relayed_watcher *watcher = xmalloc(sizeof *watcher + request.len);
+    slice_copy(watcher + 1, request);
+    *watcher = (struct relayed_watcher){id, start ? start : revision + 1,
+                                        start && start <= revision ? now_ms : 0, false,
+                                        slice_of(watcher + 1, request.len)};
+    map_add(&w->watchers, watcher);
+    if (!etcd_field_of(request, FIELD_CREATE_ID).value)
+        w->next_id = id + 1;
+}
+
+void relayed_watches_response(struct relayed_watches *w, struct slice response, uint64_t now_ms)
+{
+    struct protobuf_field fields[FIELD_WATCH_EVENTS + 1] = {0};
+    struct protobuf_field field;
+    for (struct slice rest = response; protobuf_read_field(&rest, &field);)
+        if (field.number < ARRAY_LEN(fields))
+            fields[field.number] = field;
+    int64_t id = (int64_t)fields[FIELD_WATCH_ID].value;
+    struct relayed_watcher *watcher = find(w, id);
+    w->mid_revision = fields[FIELD_WATCH_FRAGMENT].value;
+    if (fields[FIELD_WATCH_CREATED].value && !spool_empty(&w->creating)) {
+        struct slice request = spool_take(&w->creating);
+        w->awaited--;
+        if (!fields[FIELD_WATCH_CANCELED].value && !watcher)
+            add(w, id, request, etcd_header_field(response, FIELD_HEADER_REVISION), now_ms);
+    } else if (watcher && fields[FIELD_WATCH_CANCELED].value) {
+        w->awaited -= watcher->cancelling;
+        map_remove(&w->watchers, watcher);
+        free(watcher);
+    } else if (watcher && fields[FIELD_WATCH_EVENTS].number) {
+        struct slice last = etcd_field_of(fields[FIELD_WATCH_EVENTS].bytes, FIELD_EVENT_KV).bytes;
+        watcher->next_revision = (int64_t)etcd_field_of(last, FIELD_KV_MOD_REVISION).value + 1;
+    }
+}
+
+void relayed_watches_resume(struct relayed_watches *w, struct etcd_server *s, struct rpc_call *rpc)
+{
+    uint64_t now_ms = legacy_now_ms(s->front_end.legacy);
+    struct arena memory = {0};
+    const struct relayed_watcher *watcher;
+    etcd_resume_watcher(rpc, NULL, w->next_id);
+    map_for_each (watcher, &w->watchers) {
+        Etcdserverpb__WatchCreateRequest *r =
+            protobuf_decode(ETCD_TYPE(watch_create_request), watcher->request, &memory);
+        uint64_t behind_ms = MAX(watcher->behind_ms, w->slowed_ms);
+        /* A quiet one has missed nothing by a compaction, or the source would have cancelled it. */
+        bool in_step = !behind_ms || now_ms > behind_ms + CATCHING_UP_MS;
+        r->watch_id = watcher->id;
+        r->start_revision =
+            in_step ? MAX(watcher->next_revision, s->kv->compact_revision) : watcher->next_revision;
+        etcd_resume_watcher(rpc, r, w->next_id);
+        arena_reset(&memory);
+    }
+    arena_fini(&memory);
+}

@@ -1,0 +1,38 @@
+/* Counts, by prefix, the calls that use what Oxia lacks. A prefix is a key's first name, with the
+ * slashes around it. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/map.h"
+
+enum {
+    ADVICE_PREFIXES_MAX = 1000, /* the rest count under the empty prefix */
+    ADVICE_PREFIX_BYTES_MAX = 200,
+};
+
+/* These numbers go between proxies. */
+enum advice_use {
+    ADVICE_CALL, /* any */
+    ADVICE_MULTI_KEY,
+    ADVICE_OLD_REVISION,
+    ADVICE_ACL,
+    ADVICE_PARENT_CHECK,
+    ADVICE_SEQUENTIAL,
+    ADVICE_USES
+};
+
+struct advice_row {
+    struct slice prefix;
+    uint64_t counts[ADVICE_USES];
+};
+
+struct advice {
+    struct map rows;
+};
+
+void advice_init(struct advice *a, uint64_t seed);
+void advice_fini(struct advice *a);
+void advice_count(struct advice *a, struct slice key, enum advice_use use);
+void advice_encode(const struct advice *a, struct buf *out);
+/* Adds what advice_encode wrote. */
+void advice_merge(struct advice *a, struct slice encoded);

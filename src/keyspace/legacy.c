@@ -1,0 +1,129 @@
+#include "keyspace/legacy.h"
+
+#include <stdarg.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+enum {
+    PASSWORD_BYTES_MAX = 64 * KIB,
+    BURST_MS = 100,
+    MISMATCHES_LOGGED = 20,
+};
+
+static enum status parse_member(struct legacy_options *o, struct slice text, struct error *err)
+{
+    if (o->member_count == LEGACY_MEMBERS_MAX)
+        return error_set(err, ST_INVALID, "more than %d members", LEGACY_MEMBERS_MAX);
+    struct legacy_member *m = &o->members[o->member_count++];
+    return dataset_parse_endpoint(text, o->tls || o->ca_file || o->cert_file, &m->address, &m->tls,
+                                  err);
+}
+
+static enum status read_password(struct legacy_options *o, struct arena *memory, struct error *err)
+{
+    struct buf text = {0};
+    enum status status = file_read_text(o->password_file, PASSWORD_BYTES_MAX, &text, err);
+    while (text.len && (text.data[text.len - 1] == '\n' || text.data[text.len - 1] == '\r'))
+        text.len--;
+    o->password = (const char *)arena_dup(memory, buf_slice(&text)).data;
+    buf_fini(&text);
+    return status;
+}
+
+enum status legacy_configure(struct legacy_options *o, const char *flag, struct arena *memory,
+                             struct error *err)
+{
+    if (!o->source)
+        return ST_OK;
+    struct slice members = slice_of_string(o->source);
+    do {
+        if (parse_member(o, text_trim(text_split(&members, ',')), err) != ST_OK)
+            return error_wrap(err, "%s", flag);
+    } while (members.len);
+    if (!o->user != !o->password_file)
+        return error_set(err, ST_INVALID, "%s-user and %s-password-file go together", flag, flag);
+    return o->user && read_password(o, memory, err) ? error_wrap(err, "%s-password-file", flag)
+                                                    : ST_OK;
+}
+
+enum status legacy_init(struct legacy *l, bool http, uint64_t seed, struct error *err)
+{
+    const struct legacy_options *o = l->options;
+    const struct tls_options tls = {
+        .http = http, .ca_file = o->ca_file, .cert_file = o->cert_file, .key_file = o->key_file};
+    l->mode = RELAY_WAITING;
+    advice_init(&l->advice, seed);
+    for (size_t i = 0; i < o->member_count; i++)
+        if (o->members[i].tls && !l->tls && !(l->tls = tls_context_new(&tls, err)))
+            return err->status;
+    return ST_OK;
+}
+
+void legacy_fini(struct legacy *l)
+{
+    tls_context_free(l->tls);
+    advice_fini(&l->advice);
+    buf_fini(&l->news);
+}
+
+void findings_add(struct findings *f, struct notes *notes, const char *format, ...)
+{
+    char text[ERROR_MESSAGE_BYTES];
+    struct buf shown = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    text_show(&shown, slice_of_string(text));
+    notes->items = array_reserve(notes->items, &notes->capacity, notes->count + 1, sizeof(char *));
+    notes->items[notes->count++] = (const char *)arena_dup(&f->memory, buf_slice(&shown)).data;
+    buf_fini(&shown);
+}
+
+void findings_fini(struct findings *f)
+{
+    free(f->blockers.items);
+    free(f->warnings.items);
+    arena_fini(&f->memory);
+}
+
+struct buf *legacy_news(struct legacy *l)
+{
+    bool full = l->news.len > LEGACY_NEWS_BYTES_MAX;
+    l->lost_news |= l->mirrored && full;
+    return l->mirrored && !full ? &l->news : NULL;
+}
+
+bool legacy_may_read(struct legacy *l)
+{
+    uint64_t now_ms = legacy_now_ms(l);
+    uint64_t rate = l->options->keys_per_s;
+    int64_t earned = (int64_t)(MIN(now_ms - l->credit_ms, INT32_MAX) * rate / 1000);
+    if (earned) {
+        l->credit = MIN(l->credit + earned, (int64_t)(rate * BURST_MS / 1000) + 1);
+        l->credit_ms = now_ms;
+    }
+    return l->credit > 0 && keyspace_takes_effects(l->ks);
+}
+
+void legacy_note_trouble(struct legacy *l, const char *format, ...)
+{
+    struct error now = {.status = ST_UNAVAILABLE};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(now.message, sizeof now.message, format, arguments);
+    va_end(arguments);
+    if (l->trouble.status == ST_OK)
+        log_warning("the legacy %s: %s", l->dataset->protocol, now.message);
+    l->trouble = now;
+}
+
+void legacy_note_mismatch(struct legacy *l, struct slice key)
+{
+    if (++l->mirror.mismatches <= MISMATCHES_LOGGED)
+        log_warning("the copy of %.*s differs from the legacy %s, and is being repaired",
+                    SLICE_ARG(key), l->dataset->protocol);
+}

@@ -1,0 +1,196 @@
+/* What a protocol gives a live migration: a relay on every proxy, and on the sequencer a mirror of
+ * the legacy cluster or, after cutover, reverse writes to it. The migration polls these. */
+#pragma once
+
+#include "base/settings.h"
+#include "keyspace/advice.h"
+#include "keyspace/dataset.h"
+#include "keyspace/supervisor.h"
+
+enum {
+    LEGACY_MEMBERS_MAX = 32,
+    LEGACY_NEWS_BYTES_MAX = 16 * MIB,
+    LEGACY_RETRY_MS = 200,
+    LEGACY_SILENCE_MS = 10000, /* of a member, before the next is tried */
+    LEGACY_SAMPLED_ONE_IN = 16,
+};
+
+struct legacy_member {
+    struct address address;
+    bool tls;
+};
+
+struct legacy_options {
+    const char *source;
+    const char *user, *password_file;
+    bool tls;
+    const char *ca_file, *cert_file, *key_file;
+    uint64_t keys_per_s;
+    uint64_t verify_interval_s;
+
+    /* Worked out by legacy_configure. */
+    struct legacy_member members[LEGACY_MEMBERS_MAX];
+    size_t member_count;
+    const char *password;
+};
+
+/* Rows for a table of `type`, whose member `legacy` is the options. */
+/* clang-format off */
+#define LEGACY_SETTINGS(flag, type, members) \
+    {flag, SETTING_TEXT, offsetof(type, legacy.source), members, "relay to this cluster, in order to migrate from it", NULL, 0, 0}, \
+    {flag "-user", SETTING_TEXT, offsetof(type, legacy.user), "NAME", "who may read and write all of it", NULL, 0, 0}, \
+    {flag "-password-file", SETTING_TEXT, offsetof(type, legacy.password_file), "FILE", "holds that user's password", NULL, 0, 0}, \
+    {flag "-tls", SETTING_BOOL, offsetof(type, legacy.tls), NULL, "reach it over TLS", NULL, 0, 0}, \
+    {flag "-ca-file", SETTING_TEXT, offsetof(type, legacy.ca_file), "FILE", "the authorities of its certificates", NULL, 0, 0}, \
+    {flag "-cert-file", SETTING_TEXT, offsetof(type, legacy.cert_file), "FILE", "our certificate for it", NULL, 0, 0}, \
+    {flag "-key-file", SETTING_TEXT, offsetof(type, legacy.key_file), "FILE", "its key", NULL, 0, 0}, \
+    {flag "-rate", SETTING_NUMBER, offsetof(type, legacy.keys_per_s), "N", "keys a second that copying and verifying read from it", "20000", 1, INT32_MAX}, \
+    {flag "-verify-s", SETTING_NUMBER, offsetof(type, legacy.verify_interval_s), "SECONDS", "between full comparisons with it", "60", 1, INT32_MAX}
+/* clang-format on */
+
+enum status legacy_configure(struct legacy_options *o, const char *flag, struct arena *memory,
+                             struct error *err);
+
+enum relay_mode {
+    RELAY_OFF,     /* the keyspace serves */
+    RELAY_WAITING, /* nobody does: this proxy does not know the phase */
+    RELAY_ON,
+    RELAY_HOLDING, /* for a cutover */
+    RELAY_LEAVING, /* for a rollback */
+};
+
+static inline bool relay_mode_relays(enum relay_mode mode)
+{
+    return mode == RELAY_ON || mode == RELAY_HOLDING;
+}
+
+/* How etcd's clients know their cluster, which they go on knowing it by. */
+struct heritage {
+    int64_t cluster_id; /* 0: there is none */
+    int64_t term;
+    bool final; /* no rollback could make a higher term fall again */
+};
+
+struct mirror_status {
+    char version[32]; /* the source's; empty until it has answered */
+    uint64_t source_keys;
+    uint64_t copied, compared; /* keys, the second in this pass */
+    bool caught_up;
+    bool copying_afresh; /* what the keyspace holds is no whole copy */
+    uint64_t settled_ms; /* the copy has all that the source had at this time */
+    int64_t revision;    /* which was this */
+    uint64_t changes;    /* heard of, in all */
+    uint64_t marks_wanted, marks_done;
+    uint64_t passes, mismatches;
+    struct heritage heritage;
+};
+
+struct reverse_status {
+    int64_t position; /* in the backlog: the legacy cluster has all before it */
+    bool in_touch;    /* it has found its place there */
+    bool concluded;
+    bool renumbered;
+    uint64_t owed_revisions; /* by which the legacy cluster has yet to be advanced */
+};
+
+/* What stands in the way of a cutover, and what does not but should be known. */
+struct findings {
+    struct arena memory;
+    struct notes blockers, warnings;
+    bool ignore_bypass;
+    bool seeded;
+    bool at_rest; /* the source has been seen to stand still, so totals can be compared */
+};
+
+void findings_add(struct findings *f, struct notes *notes, const char *format, ...) PRINTF_LIKE(3);
+void findings_fini(struct findings *f);
+
+/* The first member of a protocol's own struct. */
+struct legacy {
+    const struct legacy_ops *ops;
+    const struct dataset_ops *dataset;
+    const struct legacy_options *options;
+    struct loop *loop;
+    struct keyspace *ks;
+    struct tls_context *tls;
+
+    /* Set by the migration. */
+    enum relay_mode mode;
+    bool mirrored; /* a mirror wants news */
+    bool sampling; /* the copy is whole, and can be read */
+    bool sparing;  /* a cutover is near, so verification is to rest */
+    int64_t attempt, flip_revision;
+
+    /* Set by the relay. */
+    struct buf news;
+    bool lost_news;
+    uint64_t samples, sample_mismatches;
+    struct advice advice;
+
+    /* Set by the mirror and the reverse writer. */
+    struct mirror_status mirror;
+    struct reverse_status reverse;
+    struct error trouble; /* with the legacy cluster, until something works again */
+    int64_t credit;       /* legacy_may_read's */
+    uint64_t credit_ms;
+};
+
+struct legacy_ops {
+    /* ---- On every proxy ---- */
+
+    /* `mode` has been set. From RELAY_HOLDING to RELAY_OFF is the flip, which has just been
+     * applied. */
+    void (*mode_changed)(struct legacy *, enum relay_mode before);
+    /* Optional. Has every connection hear all events up to the revision, and none after that. */
+    void (*flush)(struct legacy *, int64_t revision);
+    /* While holding or leaving: whether nothing is in flight. */
+    bool (*drained)(struct legacy *);
+    void (*write_census)(struct legacy *, struct buf *out);
+    /* Optional. A new mirror has begun, which needs to hear the news again. */
+    void (*retell)(struct legacy *);
+
+    /* ---- On the sequencer ---- */
+
+    /* `resumes`: the keyspace holds a whole copy, as of some earlier time. */
+    void (*mirror_start)(struct legacy *, bool resumes);
+    void (*mirror_stop)(struct legacy *);
+    /* Effects have been applied, or `marks_wanted` has risen. A mark is done once the copy has all
+     * that the source had at some time after it was wanted. */
+    void (*mirror_advance)(struct legacy *);
+    void (*take_report)(struct legacy *, struct slice news, struct slice census);
+    enum status (*take_seed)(struct legacy *, struct slice seed, struct error *);
+    void (*examine)(struct legacy *, struct findings *);
+    /* Appends the effects that make the copy the authority. */
+    void (*write_flip)(struct legacy *, const struct slice *censuses, size_t count,
+                       struct buf *effects);
+
+    /* It has been given `reverse.position`, and takes up from there or later. */
+    void (*reverse_start)(struct legacy *);
+    void (*reverse_stop)(struct legacy *);
+    /* The keyspace is frozen. Sets `reverse.concluded` once the legacy cluster can take over. */
+    void (*reverse_conclude)(struct legacy *);
+    /* Warns of what a rollback would end or lose. */
+    void (*examine_rollback)(struct legacy *, struct findings *);
+};
+
+/* `l` has its options and loop. Either way, call legacy_fini. */
+enum status legacy_init(struct legacy *l, bool http, uint64_t seed, struct error *err);
+void legacy_fini(struct legacy *l);
+
+static inline uint64_t legacy_now_ms(const struct legacy *l)
+{
+    return scheduler_now_ms(&l->loop->scheduler);
+}
+
+static inline struct tls_context *legacy_tls_for(const struct legacy *l, size_t member)
+{
+    return l->options->members[member].tls ? l->tls : NULL;
+}
+
+/* Where to append news for the mirror; NULL if it wants none, or too much is waiting. */
+struct buf *legacy_news(struct legacy *l);
+/* The rate limit of copying and verifying. Whoever reads takes the keys off `credit`. */
+bool legacy_may_read(struct legacy *l);
+/* Logs it, unless there was trouble already. */
+void legacy_note_trouble(struct legacy *l, const char *format, ...) PRINTF_LIKE(2);
+void legacy_note_mismatch(struct legacy *l, struct slice key);

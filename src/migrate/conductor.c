@@ -1,0 +1,279 @@
+/* The sequencer's part: it keeps the list of relays, and runs whichever of the mirror and the
+ * reverse writer the phase calls for. */
+#include "migrate/conductor.h"
+
+#include "base/memory.h"
+
+enum {
+    IDLE_POLL_MS = 20,
+    SWITCHING_POLL_MS = 1,
+    REVERSED_MS = 200, /* between journalling how far the reverse writes are */
+};
+
+static bool is_ours_to_reverse(const struct migration_state *s)
+{
+    return (s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK) && !s->closed.len;
+}
+
+static bool freezes(const struct migration_state *s)
+{
+    return phase_is_legacys(s->phase) || s->frozen;
+}
+
+/* Writes stop as soon as that is decided, and start only once it has been applied. */
+static void set_frozen(struct migration *m)
+{
+    const struct migration_state *staged = &m->conductor->staged.now;
+    bool frozen = freezes(staged) || freezes(&m->applied.now);
+    if (m->supervisor.frozen && !frozen)
+        keyspace_restart_deadlines(m->ks);
+    m->supervisor.frozen = frozen;
+    m->supervisor.forbids_sharing =
+        staged->phase != MIGRATION_NONE && staged->phase != MIGRATION_DONE;
+}
+
+static void stop_what_is_over(struct migration *m, const struct migration_state *s)
+{
+    struct conductor *c = m->conductor;
+    if (c->mirroring && !phase_is_mirrored(s->phase)) {
+        m->legacy->ops->mirror_stop(m->legacy);
+        c->mirroring = false;
+        c->seed_mark = 0;
+    }
+    if (c->reversing && !is_ours_to_reverse(s)) {
+        m->legacy->ops->reverse_stop(m->legacy);
+        c->reversing = false;
+    }
+}
+
+void conductor_journal(struct migration *m)
+{
+    struct held_state *staged = &m->conductor->staged;
+    struct buf encoded = {0};
+    staged->now.version++;
+    migration_state_encode(&encoded, &staged->now);
+    keyspace_journal_document(m->ks, buf_slice(&encoded),
+                              is_ours_to_reverse(&staged->now) ? staged->now.reversed
+                                                               : BACKLOG_OFF);
+    held_state_set(staged, buf_slice(&encoded));
+    buf_fini(&encoded);
+    stop_what_is_over(m, &staged->now);
+    set_frozen(m);
+}
+
+uint64_t conductor_mark(struct migration *m)
+{
+    uint64_t mark = ++m->legacy->mirror.marks_wanted;
+    m->legacy->ops->mirror_advance(m->legacy);
+    return mark;
+}
+
+/* ---- The mirror and the reverse writer ---- */
+
+static void start_mirror(struct migration *m)
+{
+    struct legacy *l = m->legacy;
+    l->mirror = (struct mirror_status){0};
+    l->trouble.status = ST_OK;
+    l->sparing = false;
+    m->conductor->mirroring = true;
+    l->ops->mirror_start(l, m->applied.now.phase != MIGRATION_COPY);
+}
+
+static void tend_mirror(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    struct migration_state *s = &c->staged.now;
+    struct legacy *l = m->legacy;
+    l->ops->mirror_advance(l);
+    if (l->mirror.caught_up ? s->phase == MIGRATION_COPY
+                            : l->mirror.copying_afresh && s->phase == MIGRATION_DUAL_WRITE) {
+        s->phase = l->mirror.caught_up ? MIGRATION_DUAL_WRITE : MIGRATION_COPY;
+        conductor_journal(m);
+    }
+    if (c->seed_mark && l->mirror.marks_done >= c->seed_mark) {
+        c->seed_mark = 0;
+        s->seeds++;
+        conductor_journal(m);
+    }
+}
+
+static void tend_reverse(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    struct migration_state *s = &c->staged.now;
+    const struct reverse_status *r = &m->legacy->reverse;
+    if (migration_now_ms(m) < c->reversed_ms + REVERSED_MS && r->renumbered == s->renumbered)
+        return;
+    c->reversed_ms = migration_now_ms(m);
+    if (keyspace_backlog(m->ks, r->position).bytes.len > BACKLOG_BYTES_MAX) {
+        switch_fail(m, "rollback has closed");
+        s->closed = SLICE("the legacy cluster fell more than 256 MiB of writes behind");
+    } else if (r->position == s->reversed && r->renumbered == s->renumbered) {
+        return;
+    }
+    s->reversed = r->position;
+    s->renumbered = r->renumbered;
+    conductor_journal(m);
+}
+
+static void advance(struct timer *timer)
+{
+    struct conductor *c = CONTAINER_OF(timer, struct conductor, timer);
+    struct migration *m = c->migration;
+    struct legacy *l = m->legacy;
+    const struct migration_state *s = &c->staged.now;
+    if (!l || s->phase == MIGRATION_NONE || s->phase == MIGRATION_DONE)
+        return;
+    bool applied = s->version == m->applied.now.version;
+    if (applied && !c->mirroring && phase_is_mirrored(s->phase))
+        start_mirror(m);
+    if (applied && !c->reversing && is_ours_to_reverse(s)) {
+        l->reverse = (struct reverse_status){.position = s->reversed, .renumbered = s->renumbered};
+        l->trouble.status = ST_OK;
+        c->reversing = true;
+        l->ops->reverse_start(l);
+    }
+    if (c->mirroring)
+        tend_mirror(m);
+    if (c->reversing)
+        tend_reverse(m);
+    switch_advance(m);
+    timer_start(timer, c->step > STEP_VERIFYING ? SWITCHING_POLL_MS : IDLE_POLL_MS);
+}
+
+void conductor_wake(struct migration *m)
+{
+    if (!m->conductor)
+        return;
+    set_frozen(m);
+    timer_start(&m->conductor->timer, 0);
+}
+
+void conductor_start(struct migration *m)
+{
+    struct conductor *c = m->conductor = xcalloc(1, sizeof *c);
+    c->migration = m;
+    c->began_ms = migration_now_ms(m);
+    held_state_set(&c->staged, keyspace_document(m->ks));
+    timer_init(&c->timer, &m->loop->scheduler, advance);
+    switch_fail(m, "another proxy has become the sequencer");
+    conductor_wake(m);
+}
+
+void conductor_stop(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    if (!c)
+        return;
+    stop_what_is_over(m, &(struct migration_state){0});
+    timer_stop(&c->timer);
+    for (size_t i = 0; i < c->heard_count; i++) {
+        buf_fini(&c->heard[i].census);
+        buf_fini(&c->heard[i].advice);
+    }
+    arena_fini(&c->staged.memory);
+    free(c);
+    m->conductor = NULL;
+}
+
+/* ---- Notes ---- */
+
+struct heard *conductor_heard(struct conductor *c, int64_t id)
+{
+    for (size_t i = 0; i < c->heard_count; i++)
+        if (c->heard[i].id == id)
+            return &c->heard[i];
+    return NULL;
+}
+
+static void register_relay(struct migration *m, const struct migration_relay *relay,
+                           struct buf *refusal)
+{
+    struct held_state *staged = &m->conductor->staged;
+    struct migration_relay *known = state_find_relay(&staged->now, relay->id);
+    if (staged->now.phase == MIGRATION_DONE || (known && known->incarnation == relay->incarnation))
+        return;
+    if (!known && staged->now.relays.count == MIGRATION_RELAYS_MAX) {
+        buf_printf(refusal,
+                   "a migration has at most %d proxies: `migrate forget` those that are gone",
+                   MIGRATION_RELAYS_MAX);
+        return;
+    }
+    switch_fail(m, "the proxy %.*s has started meanwhile", SLICE_ARG(relay->address));
+    struct migration_relay_vector *all = &staged->now.relays;
+    known = state_find_relay(&staged->now, relay->id);
+    if (!known) {
+        struct slice earlier = slice_of(all->items, (size_t)all->count * sizeof *known);
+        all->items = arena_calloc(&staged->memory, (size_t)all->count + 1, sizeof *known);
+        slice_copy(all->items, earlier);
+        known = &all->items[all->count++];
+    }
+    *known = *relay;
+    staged->now.phase = MAX(staged->now.phase, MIGRATION_RELAY);
+    conductor_journal(m);
+}
+
+/* Reuses the place of one that has been forgotten. */
+static struct heard *place_for(struct conductor *c, int64_t id)
+{
+    struct heard *h = conductor_heard(c, id);
+    for (size_t i = 0; !h && i < c->heard_count; i++)
+        if (!state_find_relay(&c->staged.now, c->heard[i].id))
+            h = &c->heard[i];
+    return h ? h : &c->heard[c->heard_count++];
+}
+
+static void take_report(struct migration *m, const struct migration_report *r)
+{
+    struct conductor *c = m->conductor;
+    const struct migration_relay *known = state_find_relay(&c->staged.now, r->relay.id);
+    if (!known || known->incarnation != r->relay.incarnation)
+        return;
+    struct heard *h = place_for(c, r->relay.id);
+    h->id = r->relay.id;
+    h->at_ms = migration_now_ms(m);
+    h->report = *r;
+    buf_set(&h->census, r->census);
+    if (r->advice.data)
+        buf_set(&h->advice, r->advice);
+    if (c->mirroring && r->lost_news) {
+        switch_fail(m, "the mirror has to look at everything again");
+        stop_what_is_over(m, &(struct migration_state){0});
+    }
+    if (!c->mirroring && m->legacy && phase_is_mirrored(c->staged.now.phase) &&
+        phase_is_mirrored(m->applied.now.phase) && c->staged.now.attempt == m->applied.now.attempt)
+        start_mirror(m);
+    if (c->mirroring)
+        m->legacy->ops->take_report(m->legacy, r->news, r->census);
+}
+
+static void take_order(struct migration *m, const struct migration_order *order, struct buf *result)
+{
+    struct error err;
+    json_t *answer = order_carry_out(m, order, &err) != ST_OK
+                         ? json_pack("{ss}", "error", err.message)
+                     : order->action == MIGRATION_ADVISE ? status_advise(m)
+                                                         : status_describe(m);
+    char *text = json_dumps(answer, JSON_COMPACT);
+    buf_append(result, slice_of_string(text ? text : "{\"error\":\"the answer is not UTF-8\"}"));
+    free(text);
+    json_decref(answer);
+}
+
+void conductor_noted(struct supervisor *supervisor, struct slice note, struct buf *result)
+{
+    struct migration *m = CONTAINER_OF(supervisor, struct migration, supervisor);
+    struct jute_reader in = jute_reader_of(note, NULL);
+    uint8_t kind = m->conductor ? jute_read_byte(&in) : 0;
+    struct migration_relay relay;
+    struct migration_report report;
+    struct migration_order order;
+    if (kind == MIGRATION_NOTE_REGISTER && migration_relay_decode(&in, &relay))
+        register_relay(m, &relay, result);
+    else if (kind == MIGRATION_NOTE_REPORT && migration_report_decode(&in, &report))
+        take_report(m, &report);
+    else if (kind == MIGRATION_NOTE_ORDER && migration_order_decode(&in, &order))
+        take_order(m, &order, result);
+    conductor_wake(m);
+}

@@ -1,0 +1,327 @@
+/* Every proxy's part: it registers, takes the mode that the phase calls for, and reports. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "migrate/conductor.h"
+
+enum {
+    IDLE_POLL_MS = 50,
+    HOLDING_POLL_MS = 1,
+    ADVICE_MS = 1000
+};
+
+const char *migration_phase_name(enum migration_phase phase)
+{
+    static const char *const names[] = {"none",    "relay",   "copy",     "dual-write",
+                                        "cutover", "reverse", "rollback", "done"};
+    return names[phase];
+}
+
+bool held_state_set(struct held_state *s, struct slice encoded)
+{
+    arena_reset(&s->memory);
+    s->now = (struct migration_state){0};
+    struct jute_reader in = jute_reader_of(arena_dup(&s->memory, encoded), &s->memory);
+    bool readable =
+        !encoded.len || (migration_state_decode(&in, &s->now) && s->now.phase <= MIGRATION_DONE &&
+                         s->now.relays.count >= 0 && s->now.relays.count <= MIGRATION_RELAYS_MAX);
+    if (!readable)
+        s->now = (struct migration_state){0};
+    return readable;
+}
+
+struct migration_relay *state_find_relay(const struct migration_state *s, int64_t id)
+{
+    for (int32_t i = 0; i < s->relays.count; i++)
+        if (s->relays.items[i].id == id)
+            return &s->relays.items[i];
+    return NULL;
+}
+
+static bool registered(const struct migration *m)
+{
+    const struct migration_relay *r = state_find_relay(&m->applied.now, m->self.id);
+    return r && r->incarnation == m->self.incarnation;
+}
+
+static void give_up(struct migration *m, const struct error *why)
+{
+    m->front_end->barred = true;
+    m->failed(m->context, why);
+}
+
+/* ---- Following the phase ---- */
+
+static enum relay_mode wanted_mode(const struct migration *m)
+{
+    enum migration_phase phase = m->applied.now.phase;
+    return phase == MIGRATION_DONE       ? RELAY_OFF
+           : !registered(m)              ? RELAY_WAITING
+           : phase == MIGRATION_REVERSE  ? RELAY_OFF
+           : phase == MIGRATION_ROLLBACK ? RELAY_LEAVING
+           : phase == MIGRATION_CUTOVER  ? RELAY_HOLDING
+                                         : RELAY_ON;
+}
+
+static bool holds(enum relay_mode mode)
+{
+    return mode == RELAY_HOLDING || mode == RELAY_LEAVING;
+}
+
+static void set_mode(struct migration *m, enum relay_mode mode)
+{
+    enum relay_mode before = m->legacy->mode;
+    if (mode == before)
+        return;
+    if (holds(before))
+        m->pause_ms = migration_now_ms(m) - m->held_since_ms;
+    m->held_since_ms = migration_now_ms(m);
+    m->legacy->mode = mode;
+    m->legacy->ops->mode_changed(m->legacy, before);
+}
+
+/* `in_step`: no state has been skipped, and no transaction applied since this one. */
+static void follow(struct migration *m, bool in_step, int64_t round_before)
+{
+    struct legacy *l = m->legacy;
+    const struct migration_state *s = &m->applied.now;
+    enum relay_mode mode = wanted_mode(m);
+    bool flips = l->mode == RELAY_HOLDING && mode == RELAY_OFF && in_step;
+    if (relay_mode_relays(l->mode) != relay_mode_relays(mode) && !flips)
+        set_mode(m, RELAY_WAITING); /* its connections cannot be carried over */
+    l->attempt = s->attempt;
+    l->flip_revision = s->flip_revision;
+    l->mirrored = phase_is_mirrored(s->phase);
+    l->sampling = s->phase == MIGRATION_DUAL_WRITE;
+    set_mode(m, mode);
+    if (mode == RELAY_HOLDING && s->flush_revision && s->round != round_before)
+        l->ops->flush(l, s->flush_revision);
+    m->report_due_ms = mode == RELAY_HOLDING ? migration_now_ms(m) + MIGRATION_REPORT_MS : 0;
+    timer_start(&m->timer, 0);
+}
+
+static void take_document(struct migration *m, bool in_step)
+{
+    struct migration_state before = m->applied.now;
+    const struct migration_state *s = &m->applied.now;
+    struct error err;
+    if (!held_state_set(&m->applied, keyspace_document(m->ks))) {
+        error_set(&err, ST_CORRUPT, "the state of its migration is corrupt");
+        give_up(m, &err);
+        return;
+    }
+    m->front_end->heritage = (struct heritage){s->cluster_id, s->term, s->phase == MIGRATION_DONE};
+    if (s->phase != before.phase)
+        log_info("the migration of %s is in the phase %s", m->front_end->ops->protocol,
+                 migration_phase_name(s->phase));
+    if (m->legacy) {
+        follow(m, in_step && s->version == before.version + 1, before.round);
+    } else if (s->phase != MIGRATION_NONE && s->phase != MIGRATION_DONE) {
+        error_set(&err, ST_INVALID,
+                  "it is being migrated, and is in the phase %s: every proxy needs %s until "
+                  "`migrate finish`",
+                  migration_phase_name(s->phase), m->front_end->ops->source_flag);
+        give_up(m, &err);
+    }
+}
+
+static void document_changed(struct supervisor *supervisor)
+{
+    struct migration *m = CONTAINER_OF(supervisor, struct migration, supervisor);
+    if (keyspace_serving(m->ks) && !m->closed)
+        take_document(m, true);
+    conductor_wake(m);
+}
+
+static void serving_changed(struct keyspace_observer *observer, bool serving)
+{
+    struct migration *m = CONTAINER_OF(observer, struct migration, observer);
+    if (serving && !m->closed)
+        take_document(m, false);
+    else if (m->legacy)
+        m->legacy->sampling = false;
+    conductor_wake(m);
+}
+
+/* ---- Notes ---- */
+
+static void note_done(struct proposal *p, enum status status, struct slice refusal)
+{
+    struct migration *m = CONTAINER_OF(p, struct migration, note);
+    struct error err;
+    m->note_bytes.len = 0;
+    if (m->closed)
+        return;
+    if (status == ST_OK)
+        buf_consume(&m->legacy->news, m->news_sent);
+    else
+        m->reported_round = 0;
+    m->legacy->lost_news |= status != ST_OK && m->news_lost_was_sent;
+    if (refusal.len) {
+        error_set(&err, ST_INVALID, "%.*s", SLICE_ARG(refusal));
+        give_up(m, &err);
+    }
+    timer_start(&m->timer, status == ST_OK ? 0 : IDLE_POLL_MS);
+}
+
+static void send_note(struct migration *m)
+{
+    m->note = (struct proposal){.command = buf_slice(&m->note_bytes), .done = note_done};
+    keyspace_send_note(m->ks, &m->note);
+}
+
+static void register_self(struct migration *m)
+{
+    struct error err;
+    size_t prefixes;
+    keyspace_prefixes(m->ks, &prefixes);
+    if (m->applied.now.phase == MIGRATION_NONE &&
+        (prefixes || m->legacy->dataset->holds_data(m->front_end->model))) {
+        error_set(&err, ST_INVALID,
+                  "%s needs an empty keyspace, and this one holds data or shares a prefix",
+                  m->front_end->ops->source_flag);
+        give_up(m, &err);
+        return;
+    }
+    m->news_sent = 0;
+    jute_write_byte(&m->note_bytes, MIGRATION_NOTE_REGISTER);
+    migration_relay_encode(&m->note_bytes, &m->self);
+    send_note(m);
+}
+
+static void report(struct migration *m, int64_t drained_round)
+{
+    struct legacy *l = m->legacy;
+    uint64_t now_ms = migration_now_ms(m);
+    struct buf census = {0};
+    struct buf advice = {0};
+    if (l->mirrored)
+        l->ops->write_census(l, &census);
+    if (now_ms >= m->advice_due_ms && !holds(l->mode)) {
+        advice_encode(&l->advice, &advice);
+        m->advice_due_ms = now_ms + ADVICE_MS;
+    }
+    jute_write_byte(&m->note_bytes, MIGRATION_NOTE_REPORT);
+    migration_report_encode(
+        &m->note_bytes, &(struct migration_report){
+                            m->self, m->applied.now.version, drained_round, (int64_t)m->pause_ms,
+                            (int64_t)l->samples, (int64_t)l->sample_mismatches, l->lost_news,
+                            buf_slice(&l->news), buf_slice(&census), buf_slice(&advice)});
+    m->news_sent = l->news.len;
+    m->news_lost_was_sent = l->lost_news;
+    l->lost_news = false;
+    m->reported_round = drained_round;
+    m->report_due_ms = now_ms + MIGRATION_REPORT_MS;
+    buf_fini(&census);
+    buf_fini(&advice);
+    send_note(m);
+}
+
+static void retell_if_needed(struct migration *m)
+{
+    struct legacy *l = m->legacy;
+    if (!l->mirrored || (m->told_epoch == keyspace_epoch(m->ks) && m->told_attempt == l->attempt))
+        return;
+    m->told_epoch = keyspace_epoch(m->ks);
+    m->told_attempt = l->attempt;
+    if (l->ops->retell)
+        l->ops->retell(l);
+}
+
+static void poll_relay(struct timer *timer)
+{
+    struct migration *m = CONTAINER_OF(timer, struct migration, timer);
+    struct legacy *l = m->legacy;
+    const struct migration_state *s = &m->applied.now;
+    if (s->phase == MIGRATION_DONE)
+        return;
+    bool unreported = holds(l->mode) && m->reported_round != s->round;
+    timer_start(timer, unreported && keyspace_serving(m->ks) ? HOLDING_POLL_MS : IDLE_POLL_MS);
+    if (m->note_bytes.len || !keyspace_serving(m->ks))
+        return;
+    if (!registered(m)) {
+        register_self(m);
+        return;
+    }
+    retell_if_needed(m);
+    bool drained = holds(l->mode) && (!unreported || l->ops->drained(l));
+    if ((drained && unreported) || migration_now_ms(m) >= m->report_due_ms)
+        report(m, drained ? s->round : 0);
+}
+
+void migration_give_order(struct migration *m, const struct migration_order *order,
+                          struct arena *memory, struct proposal *note)
+{
+    struct buf bytes = {0};
+    jute_write_byte(&bytes, MIGRATION_NOTE_ORDER);
+    migration_order_encode(&bytes, order);
+    note->command = arena_dup(memory, buf_slice(&bytes));
+    buf_fini(&bytes);
+    keyspace_send_note(m->ks, note);
+}
+
+/* ---- Life ---- */
+
+static void role_changed(struct supervisor *supervisor, bool leading)
+{
+    struct migration *m = CONTAINER_OF(supervisor, struct migration, supervisor);
+    if (leading && !m->closed)
+        conductor_start(m);
+    else
+        conductor_stop(m);
+}
+
+static void effects_applied(struct supervisor *supervisor)
+{
+    conductor_wake(CONTAINER_OF(supervisor, struct migration, supervisor));
+}
+
+struct migration *migration_new(struct front_end *f, struct keyspace *ks, struct loop *loop,
+                                void (*failed)(void *context, const struct error *), void *context)
+{
+    struct migration *m = xmalloc(sizeof *m);
+    *m = (struct migration){.supervisor = {.role_changed = role_changed,
+                                           .document_changed = document_changed,
+                                           .noted = conductor_noted,
+                                           .effects_applied = effects_applied},
+                            .observer.serving_changed = serving_changed,
+                            .front_end = f,
+                            .legacy = f->legacy,
+                            .ks = ks,
+                            .loop = loop,
+                            .failed = failed,
+                            .context = context,
+                            .self = {(int64_t)keyspace_member_id(ks), (int64_t)random_seed(),
+                                     slice_of_string(f->client_address)}};
+    if (m->legacy)
+        m->legacy->ks = ks;
+    timer_init(&m->timer, &loop->scheduler, poll_relay);
+    keyspace_supervise(ks, &m->supervisor);
+    keyspace_observe(ks, &m->observer);
+    return m;
+}
+
+void migration_close(struct migration *m)
+{
+    m->closed = m->supervisor.frozen = true;
+    timer_stop(&m->timer);
+    conductor_stop(m);
+}
+
+void migration_free(struct migration *m)
+{
+    arena_fini(&m->applied.memory);
+    buf_fini(&m->note_bytes);
+    free(m);
+}
+
+bool migration_serving(const struct migration *m)
+{
+    enum relay_mode mode = front_end_mode(m->front_end);
+    return relay_mode_relays(mode) || (mode != RELAY_WAITING && keyspace_serving(m->ks));
+}
+
+enum migration_phase migration_phase_of(const struct migration *m)
+{
+    return m->applied.now.phase;
+}

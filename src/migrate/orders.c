@@ -1,0 +1,155 @@
+/* An operator's orders. Each is safe to repeat, and is refused with the reason in the wrong phase.
+ */
+#include "migrate/conductor.h"
+
+static enum status refuse(const struct migration_state *s, const char *advice, struct error *err)
+{
+    return error_set(err, ST_CONFLICT, "the migration is in the phase %s: %s",
+                     migration_phase_name(s->phase), advice);
+}
+
+static void enter(struct migration *m, enum migration_phase phase)
+{
+    m->conductor->staged.now.phase = (uint8_t)phase;
+    conductor_journal(m);
+}
+
+static enum status start(struct migration *m, struct migration_state *s, struct error *err)
+{
+    if (s->phase > MIGRATION_CUTOVER)
+        return refuse(s, "it has been cut over already", err);
+    if (s->phase == MIGRATION_RELAY) {
+        s->attempt++;
+        s->seeds = 0;
+        keyspace_journal_clear(m->ks);
+        enter(m, MIGRATION_COPY);
+    }
+    return ST_OK;
+}
+
+static enum status seed(struct migration *m, const struct migration_order *order, struct error *err)
+{
+    struct conductor *c = m->conductor;
+    if (c->staged.now.phase != MIGRATION_DUAL_WRITE || !c->mirroring)
+        return refuse(&c->staged.now,
+                      "a seed is taken only once the copy is whole, and before cutover", err);
+    if (m->legacy->ops->take_seed(m->legacy, order->argument, err) != ST_OK)
+        return err->status;
+    c->seed_mark = conductor_mark(m);
+    return ST_OK;
+}
+
+static enum status abort_migration(struct migration *m, struct migration_state *s,
+                                   struct error *err)
+{
+    if (s->phase > MIGRATION_CUTOVER)
+        return refuse(s,
+                      s->phase == MIGRATION_DONE ? "there is no way back"
+                                                 : "the way back is `migrate rollback`",
+                      err);
+    switch_fail(m, "the migration has been aborted");
+    enter(m, MIGRATION_RELAY);
+    keyspace_journal_clear(m->ks);
+    return ST_OK;
+}
+
+static enum status cut_over(struct migration *m, const struct migration_order *order,
+                            struct error *err)
+{
+    const struct migration_state *s = &m->conductor->staged.now;
+    if (s->phase == MIGRATION_RELAY)
+        return refuse(s, "`migrate start` comes first", err);
+    if (s->phase == MIGRATION_ROLLBACK)
+        return refuse(s, "wait for that to end", err);
+    if (s->phase >= MIGRATION_CUTOVER || m->conductor->step != STEP_NONE)
+        return ST_OK;
+    struct findings f = {.ignore_bypass = order->ignore_bypass};
+    status_examine(m, &f);
+    enum status status =
+        f.blockers.count ? error_set(err, ST_CONFLICT, "%s", f.blockers.items[0]) : ST_OK;
+    findings_fini(&f);
+    if (status == ST_OK)
+        switch_begin(m, order, STEP_VERIFYING);
+    return status;
+}
+
+static enum status roll_back(struct migration *m, const struct migration_order *order,
+                             struct error *err)
+{
+    const struct migration_state *s = &m->conductor->staged.now;
+    if (s->phase == MIGRATION_DONE)
+        return refuse(s, "it has let go of the legacy cluster", err);
+    if (phase_is_mirrored(s->phase))
+        return refuse(
+            s, "the legacy cluster is still the authority, and `migrate abort` discards the copy",
+            err);
+    if (s->phase == MIGRATION_REVERSE && s->closed.len)
+        return error_set(err, ST_CONFLICT, "rollback is closed: %.*s", SLICE_ARG(s->closed));
+    if (s->phase == MIGRATION_REVERSE && m->conductor->step == STEP_NONE)
+        switch_begin(m, order, STEP_CATCHING_UP);
+    return ST_OK;
+}
+
+static enum status finish(struct migration *m, struct migration_state *s, struct error *err)
+{
+    if (s->phase == MIGRATION_DONE)
+        return ST_OK;
+    if (s->phase != MIGRATION_REVERSE || m->conductor->step != STEP_NONE)
+        return refuse(s,
+                      phase_is_legacys(s->phase) ? "`migrate cutover` comes first"
+                                                 : "a rollback is under way",
+                      err);
+    s->relays.count = 0;
+    enter(m, MIGRATION_DONE);
+    return ST_OK;
+}
+
+static enum status forget(struct migration *m, struct slice address, struct error *err)
+{
+    struct conductor *c = m->conductor;
+    struct migration_relay_vector *all = &c->staged.now.relays;
+    if (c->step != STEP_NONE)
+        return refuse(&c->staged.now, "wait for the cutover or rollback to end", err);
+    int32_t kept = 0;
+    for (int32_t i = 0; i < all->count; i++)
+        if (!slice_equal(all->items[i].address, address) ||
+            status_is_reporting(m, all->items[i].id))
+            all->items[kept++] = all->items[i];
+    bool changed = kept < all->count;
+    all->count = kept;
+    if (changed)
+        conductor_journal(m);
+    for (int32_t i = 0; i < all->count && !changed; i++)
+        if (slice_equal(all->items[i].address, address))
+            return error_set(err, ST_CONFLICT, "that proxy is running");
+    return ST_OK;
+}
+
+enum status order_carry_out(struct migration *m, const struct migration_order *order,
+                            struct error *err)
+{
+    struct migration_state *s = &m->conductor->staged.now;
+    if (order->action == MIGRATION_STATUS || order->action == MIGRATION_ADVISE)
+        return ST_OK;
+    if (s->phase == MIGRATION_NONE || (!m->legacy && s->phase != MIGRATION_DONE))
+        return error_set(err, ST_CONFLICT, "there is no migration: serve with %s",
+                         m->front_end->ops->source_flag);
+    switch (order->action) {
+    case MIGRATION_START:
+        return start(m, s, err);
+    case MIGRATION_SEED:
+        return seed(m, order, err);
+    case MIGRATION_ABORT:
+        return abort_migration(m, s, err);
+    case MIGRATION_CUT_OVER:
+        return cut_over(m, order, err);
+    case MIGRATION_ROLL_BACK:
+        return roll_back(m, order, err);
+    case MIGRATION_FINISH:
+        return finish(m, s, err);
+    case MIGRATION_FORGET:
+        return forget(m, order->argument, err);
+    default:
+        return error_set(err, ST_INVALID, "the sequencer's release does not know that order");
+    }
+}

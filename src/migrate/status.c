@@ -1,0 +1,170 @@
+/* What the sequencer says of a migration. */
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "migrate/conductor.h"
+
+static json_t *text_of(struct slice bytes)
+{
+    struct buf shown = {0};
+    text_show(&shown, bytes);
+    json_t *text = json_stringn((const char *)shown.data, shown.len);
+    buf_fini(&shown);
+    return text;
+}
+
+bool status_is_reporting(struct migration *m, int64_t relay)
+{
+    const struct heard *h = conductor_heard(m->conductor, relay);
+    return migration_now_ms(m) < (h ? h->at_ms : m->conductor->began_ms) + MIGRATION_SILENCE_MS;
+}
+
+void status_examine(struct migration *m, struct findings *f)
+{
+    struct conductor *c = m->conductor;
+    const struct migration_state *s = &c->staged.now;
+    struct legacy *l = m->legacy;
+    f->seeded = s->seeds > 0;
+    for (int32_t i = 0; i < s->relays.count; i++)
+        if (!status_is_reporting(m, s->relays.items[i].id))
+            findings_add(f, &f->blockers,
+                         "the proxy %.*s does not report: start it, or once it is gone for good, "
+                         "`migrate forget` it",
+                         SLICE_ARG(s->relays.items[i].address));
+    if ((c->mirroring || c->reversing) && l->trouble.status != ST_OK)
+        findings_add(f, &f->blockers, "the legacy cluster: %s", l->trouble.message);
+    if (phase_is_mirrored(s->phase) && !(c->mirroring && l->mirror.caught_up))
+        findings_add(f, &f->blockers, "the mirror has not caught up");
+    if (c->mirroring)
+        l->ops->examine(l, f);
+    if (c->reversing)
+        l->ops->examine_rollback(l, f);
+}
+
+static json_t *list_of(const struct notes *notes)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < notes->count; i++)
+        json_array_append_new(list, json_string(notes->items[i]));
+    return list;
+}
+
+static void describe_relays(struct migration *m, json_t *status)
+{
+    struct conductor *c = m->conductor;
+    const struct migration_state *s = &c->staged.now;
+    json_t *list = json_array();
+    json_int_t samples = 0;
+    json_int_t mismatches = 0;
+    for (int32_t i = 0; i < s->relays.count; i++) {
+        const struct migration_relay *r = &s->relays.items[i];
+        const struct heard *h = conductor_heard(c, r->id);
+        struct migration_report last = h ? h->report : (struct migration_report){0};
+        samples += last.samples;
+        mismatches += last.mismatches;
+        json_array_append_new(list, json_pack("{so sb sI sI}", "address", text_of(r->address),
+                                              "reporting", status_is_reporting(m, r->id), "version",
+                                              (json_int_t)last.version, "pause_ms",
+                                              (json_int_t)last.pause_ms));
+    }
+    json_object_set_new(status, "proxies", list);
+    json_object_set_new(status, "samples",
+                        json_pack("{sI sI}", "compared", samples, "mismatches", mismatches));
+}
+
+static json_t *describe_mirror(const struct migration *m)
+{
+    const struct mirror_status *s = &m->legacy->mirror;
+    uint64_t since_ms = s->settled_ms ? s->settled_ms : m->conductor->began_ms;
+    return json_pack(
+        "{so sI sI sb sI sI sI sI sI}", "source_version", text_of(slice_of_string(s->version)),
+        "source_keys", (json_int_t)s->source_keys, "copied", (json_int_t)s->copied, "caught_up",
+        s->caught_up, "revision", (json_int_t)s->revision, "lag_ms",
+        (json_int_t)(migration_now_ms(m) - since_ms), "comparisons", (json_int_t)s->passes,
+        "compared", (json_int_t)s->compared, "mismatches", (json_int_t)s->mismatches);
+}
+
+static json_t *describe_reverse(const struct migration *m)
+{
+    const struct conductor *c = m->conductor;
+    const struct migration_state *s = &c->staged.now;
+    int64_t position = c->reversing ? m->legacy->reverse.position : s->reversed;
+    json_int_t behind = s->closed.len ? 0 : MAX(keyspace_backlog(m->ks, 0).end - position, 0);
+    return json_pack("{sb so sI sb}", "rollback_open", !s->closed.len, "closed_because",
+                     text_of(s->closed), "behind", behind, "renumbered", s->renumbered);
+}
+
+json_t *status_describe(struct migration *m)
+{
+    static const char *const steps[] = {"",        "verifying", "preparing", "draining",
+                                        "marking", "flushing",  "checking",  "catching up",
+                                        "leaving", "concluding"};
+    struct conductor *c = m->conductor;
+    const struct migration_state *s = &c->staged.now;
+    struct findings f = {0};
+    status_examine(m, &f);
+    json_t *status = json_pack(
+        "{ss ss sI sI sI sb sI so sI so so}", "protocol", m->front_end->ops->protocol, "phase",
+        migration_phase_name(s->phase), "epoch", (json_int_t)keyspace_epoch(m->ks), "version",
+        (json_int_t)s->version, "attempt", (json_int_t)s->attempt, "switching",
+        c->step != STEP_NONE, "switches", (json_int_t)s->switches, "failure", text_of(s->failure),
+        "seeds", (json_int_t)s->seeds, "blockers", list_of(&f.blockers), "warnings",
+        list_of(&f.warnings));
+    findings_fini(&f);
+    json_object_set_new(status, "step", json_string(steps[c->step]));
+    json_object_set_new(status, "switched_version", json_integer(s->switched_version));
+    describe_relays(m, status);
+    if (c->mirroring)
+        json_object_set_new(status, "mirror", describe_mirror(m));
+    if (s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK)
+        json_object_set_new(status, "reverse", describe_reverse(m));
+    return status;
+}
+
+/* ---- Advice ---- */
+
+static json_t *describe_row(const struct advice_row *row)
+{
+    static const char *const names[ADVICE_USES] = {"calls",         "multi_key_transactions",
+                                                   "old_revisions", "acls",
+                                                   "parent_checks", "sequential_names"};
+    const uint64_t *n = row->counts;
+    /* A shared prefix keeps all but transactions of several keys. Its ACLs bind no native client.
+     */
+    const char *verdict = n[ADVICE_MULTI_KEY] || n[ADVICE_ACL] ? "keep"
+                          : n[ADVICE_OLD_REVISION] || n[ADVICE_PARENT_CHECK] || n[ADVICE_SEQUENTIAL]
+                              ? "share"
+                              : "hand over";
+    json_t *item = json_pack("{so ss}", "prefix", text_of(row->prefix), "advice", verdict);
+    for (size_t use = 0; use < ADVICE_USES; use++)
+        json_object_set_new(item, names[use], json_integer((json_int_t)n[use]));
+    return item;
+}
+
+static int compare_rows(const void *left, const void *right)
+{
+    return slice_compare(((const struct advice_row *)left)->prefix,
+                         ((const struct advice_row *)right)->prefix);
+}
+
+json_t *status_advise(struct migration *m)
+{
+    struct advice all;
+    advice_init(&all, (uint64_t)m->self.incarnation);
+    for (size_t i = 0; i < m->conductor->heard_count; i++)
+        advice_merge(&all, buf_slice(&m->conductor->heard[i].advice));
+    struct advice_row *rows = xcalloc(all.rows.count + 1, sizeof *rows);
+    size_t count = 0;
+    const struct advice_row *row;
+    map_for_each (row, &all.rows)
+        rows[count++] = *row;
+    qsort(rows, count, sizeof *rows, compare_rows);
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, describe_row(&rows[i]));
+    free(rows);
+    advice_fini(&all);
+    return json_pack("{ss so}", "phase", migration_phase_name(m->conductor->staged.now.phase),
+                     "prefixes", list);
+}

@@ -1,0 +1,225 @@
+/* Cutover and rollback, each a series of steps with a deadline and a way back.
+ *
+ * The source can still change once every relay has drained, since sessions and leases expire. So a
+ * cutover marks the source, has every connection hear up to that mark, and marks it again. If
+ * nothing has changed between the two, the copy and all clients agree, and it flips. */
+#include <stdarg.h>
+
+#include "base/log.h"
+#include "migrate/conductor.h"
+
+enum {
+    PREPARING_MS = 30000,
+    /* A rollback holds clients only once the legacy cluster is this few transactions behind. */
+    CAUGHT_UP_TRANSACTIONS = 200,
+};
+
+static void end_switch(struct migration *m, enum migration_phase phase, const char *failure)
+{
+    struct conductor *c = m->conductor;
+    struct migration_state *s = &c->staged.now;
+    c->step = STEP_NONE;
+    if (m->legacy)
+        m->legacy->sparing = false;
+    s->phase = (uint8_t)phase;
+    s->flush_revision = 0;
+    s->frozen = false;
+    s->switches++;
+    s->switched_version = s->version + 1;
+    s->failure = slice_of_string(failure);
+    conductor_journal(m);
+}
+
+void switch_fail(struct migration *m, const char *format, ...)
+{
+    struct conductor *c = m->conductor;
+    enum migration_phase phase = c->staged.now.phase;
+    if (c->step == STEP_NONE && phase != MIGRATION_CUTOVER && phase != MIGRATION_ROLLBACK)
+        return;
+    char why[ERROR_MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(why, sizeof why, format, arguments);
+    va_end(arguments);
+    log_warning("the %s has been called off: %s", phase_is_legacys(phase) ? "cutover" : "rollback",
+                why);
+    if (c->step == STEP_CONCLUDING) { /* so that it takes up its ordinary work again */
+        m->legacy->ops->reverse_stop(m->legacy);
+        c->reversing = false;
+    }
+    end_switch(m,
+               phase == MIGRATION_CUTOVER    ? MIGRATION_DUAL_WRITE
+               : phase == MIGRATION_ROLLBACK ? MIGRATION_REVERSE
+                                             : phase,
+               why);
+}
+
+void switch_begin(struct migration *m, const struct migration_order *order, enum step first)
+{
+    struct conductor *c = m->conductor;
+    c->order = *order;
+    c->order.argument = (struct slice){0};
+    c->step = first;
+    c->marks_spoilt = 0;
+    c->step_deadline_ms = migration_now_ms(m) + PREPARING_MS;
+}
+
+static void begin_round(struct migration *m, enum migration_phase phase, int64_t flush_revision)
+{
+    struct migration_state *s = &m->conductor->staged.now;
+    s->phase = (uint8_t)phase;
+    s->round++;
+    s->flush_revision = flush_revision;
+    conductor_journal(m);
+}
+
+static void begin_holding(struct migration *m, enum migration_phase phase, enum step step)
+{
+    struct conductor *c = m->conductor;
+    c->step = step;
+    c->step_deadline_ms = migration_now_ms(m) + (uint64_t)c->order.deadline_ms;
+    begin_round(m, phase, 0);
+}
+
+/* NULL once all have answered this round. */
+static const struct migration_relay *straggler(struct conductor *c)
+{
+    const struct migration_state *s = &c->staged.now;
+    for (int32_t i = 0; i < s->relays.count; i++) {
+        const struct heard *h = conductor_heard(c, s->relays.items[i].id);
+        if (!h || h->report.drained_round != s->round)
+            return &s->relays.items[i];
+    }
+    return NULL;
+}
+
+/* Fails the cutover if there is one. */
+static bool has_blocker(struct migration *m, bool at_rest)
+{
+    struct findings f = {.ignore_bypass = m->conductor->order.ignore_bypass, .at_rest = at_rest};
+    status_examine(m, &f);
+    bool blocked = f.blockers.count > 0;
+    if (blocked)
+        switch_fail(m, "%s", f.blockers.items[0]);
+    findings_fini(&f);
+    return blocked;
+}
+
+static void flip(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    struct migration_state *s = &c->staged.now;
+    struct legacy *l = m->legacy;
+    struct slice censuses[MIGRATION_RELAYS_MAX];
+    struct buf effects = {0};
+    for (int32_t i = 0; i < s->relays.count; i++)
+        censuses[i] = buf_slice(&conductor_heard(c, s->relays.items[i].id)->census);
+    l->ops->write_flip(l, censuses, (size_t)s->relays.count, &effects);
+    keyspace_journal_effects(m->ks, buf_slice(&effects));
+    buf_fini(&effects);
+    s->flip_revision = l->mirror.revision;
+    s->cluster_id = l->mirror.heritage.cluster_id;
+    s->term = l->mirror.heritage.term;
+    s->reversed = 0;
+    s->renumbered = false;
+    s->closed = SLICE("");
+    end_switch(m, MIGRATION_REVERSE, "");
+}
+
+static void mark(struct migration *m, enum step next)
+{
+    m->conductor->step = next;
+    conductor_mark(m);
+}
+
+static void flush(struct migration *m)
+{
+    struct legacy *l = m->legacy;
+    m->conductor->changes_at_mark = l->mirror.changes;
+    if (!l->ops->flush) {
+        mark(m, STEP_CHECKING);
+        return;
+    }
+    m->conductor->step = STEP_FLUSHING;
+    begin_round(m, MIGRATION_CUTOVER, l->mirror.revision);
+}
+
+static void advance_cutover(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    struct legacy *l = m->legacy;
+    bool marked = l->mirror.marks_done == l->mirror.marks_wanted;
+    if (c->step == STEP_VERIFYING && l->mirror.passes) {
+        l->sparing = true;
+        c->step_deadline_ms = migration_now_ms(m) + PREPARING_MS;
+        mark(m, STEP_PREPARING);
+    } else if (c->step == STEP_PREPARING && marked && !has_blocker(m, false)) {
+        begin_holding(m, MIGRATION_CUTOVER, STEP_DRAINING);
+    } else if ((c->step == STEP_DRAINING || c->step == STEP_FLUSHING) && !straggler(c)) {
+        mark(m, c->step == STEP_DRAINING ? STEP_MARKING : STEP_CHECKING);
+    } else if (c->step == STEP_MARKING && marked) {
+        flush(m);
+    } else if (c->step == STEP_CHECKING && marked && l->mirror.changes != c->changes_at_mark) {
+        c->marks_spoilt++;
+        flush(m);
+    } else if (c->step == STEP_CHECKING && marked && !has_blocker(m, true)) {
+        flip(m);
+    }
+}
+
+static void advance_rollback(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    struct migration_state *s = &c->staged.now;
+    struct legacy *l = m->legacy;
+    int64_t behind = keyspace_backlog(m->ks, s->reversed).end - l->reverse.position +
+                     (int64_t)l->reverse.owed_revisions;
+    if (c->step == STEP_CATCHING_UP && l->reverse.in_touch && behind <= CAUGHT_UP_TRANSACTIONS) {
+        begin_holding(m, MIGRATION_ROLLBACK, STEP_LEAVING);
+    } else if (c->step == STEP_LEAVING && !s->frozen && !straggler(c)) {
+        s->frozen = true;
+        conductor_journal(m);
+    } else if (c->step == STEP_LEAVING && m->applied.now.frozen &&
+               s->version == m->applied.now.version) {
+        c->step = STEP_CONCLUDING;
+        l->ops->reverse_conclude(l);
+    } else if (c->step == STEP_CONCLUDING && l->reverse.concluded) {
+        end_switch(m, MIGRATION_RELAY, "");
+    }
+}
+
+static void fail_as_late(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    bool waits_for_relays =
+        c->step == STEP_DRAINING || c->step == STEP_FLUSHING || c->step == STEP_LEAVING;
+    const struct migration_relay *late = waits_for_relays ? straggler(c) : NULL;
+    if (c->marks_spoilt > 1)
+        switch_fail(m, "the source went on changing while all proxies held their clients, so "
+                       "something writes to it directly");
+    else if (late)
+        switch_fail(m, "the proxy %.*s has not drained within the deadline",
+                    SLICE_ARG(late->address));
+    else if (m->legacy->trouble.status != ST_OK)
+        switch_fail(m, "the legacy cluster: %s", m->legacy->trouble.message);
+    else
+        switch_fail(m, "the %s has not caught up within the deadline",
+                    c->step < STEP_CATCHING_UP ? "mirror" : "legacy cluster");
+}
+
+void switch_advance(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    struct legacy *l = m->legacy;
+    if (c->step == STEP_NONE)
+        return;
+    /* A comparison takes as long as the data is large, and holds nobody up. */
+    if (c->step == STEP_VERIFYING && l->trouble.status == ST_OK)
+        c->step_deadline_ms = migration_now_ms(m) + PREPARING_MS;
+    if (migration_now_ms(m) > c->step_deadline_ms)
+        fail_as_late(m);
+    else if (c->step < STEP_CATCHING_UP && c->mirroring)
+        advance_cutover(m);
+    else if (c->step >= STEP_CATCHING_UP && c->reversing)
+        advance_rollback(m);
+}

@@ -1,0 +1,250 @@
+/* What relayed traffic teaches. Watches and identities go where the server keeps them, so that they
+ * are in place at the flip; kinds of nodes and changes of ACLs become news for the mirror. */
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "zk/legacy/legacy.h"
+#include "zk/model/internal.h"
+
+static struct legacy *legacy_of(const struct zk_client *c)
+{
+    return c->server->front_end.legacy;
+}
+
+/* ---- Kinds ---- */
+
+static struct slice path_of(const void *hint)
+{
+    return ((const struct zk_hint *)hint)->path;
+}
+
+void zk_learning_init(struct zk_legacy *z, uint64_t seed)
+{
+    map_init(&z->kinds, path_of, seed);
+}
+
+void zk_learning_fini(struct zk_legacy *z)
+{
+    struct zk_hint *hint;
+    map_for_each (hint, &z->kinds)
+        free(hint);
+    map_fini(&z->kinds);
+}
+
+static void tell(struct legacy *l, const struct zk_hint *hint)
+{
+    struct buf *news = legacy_news(l);
+    if (news)
+        zk_hint_encode(news, hint);
+}
+
+void zk_retell_kinds(struct legacy *l)
+{
+    const struct zk_hint *hint;
+    map_for_each (hint, &zk_legacy_of(l)->kinds)
+        if (l->news.len < LEGACY_NEWS_BYTES_MAX / 2)
+            tell(l, hint);
+}
+
+static void learn_kind(struct legacy *l, int64_t kind, struct jute_reader *reply)
+{
+    struct map *kinds = &zk_legacy_of(l)->kinds;
+    struct zk_create2_response made;
+    if (!zk_create2_response_decode(reply, &made) || !kind)
+        return;
+    struct zk_hint *hint = map_get(kinds, made.path);
+    if (!hint && kinds->count < ZK_LEGACY_KINDS_MAX) {
+        hint = xmalloc(sizeof *hint + made.path.len);
+        slice_copy(hint + 1, made.path);
+        hint->path = slice_of(hint + 1, made.path.len);
+        map_add(kinds, hint);
+    }
+    if (hint)
+        *hint = (struct zk_hint){hint->path, made.stat.czxid, kind};
+    tell(l, &(struct zk_hint){made.path, made.stat.czxid, kind});
+}
+
+static int64_t kind_of(const struct zk_operation *op)
+{
+    return op->opcode == ZK_OP_CREATE_CONTAINER               ? ZK_OWNER_CONTAINER
+           : op->opcode == ZK_OP_CREATE_TTL && op->ttl_ms > 0 ? ZK_OWNER_TTL | op->ttl_ms
+                                                              : 0;
+}
+
+/* The kind of each operation, in order. */
+static void keep_kinds(struct zk_client *c, int32_t opcode, struct slice body, struct buf *kept)
+{
+    size_t count;
+    struct zk_operation *ops = zk_decode_write(opcode, body, &c->server->scratch, &count);
+    for (size_t i = 0; i < count; i++)
+        jute_write_long(kept, kind_of(&ops[i]));
+    free(ops);
+    arena_reset(&c->server->scratch);
+}
+
+static void learn_kinds_of_multi(struct legacy *l, struct jute_reader *kinds,
+                                 struct jute_reader *reply)
+{
+    struct zk_multi_header part;
+    while (zk_multi_header_decode(reply, &part) && !part.done && part.type != ZK_OP_ERROR) {
+        int64_t kind = jute_read_long(kinds);
+        if (part.type == ZK_OP_CREATE2)
+            learn_kind(l, kind, reply);
+        else if (part.type == ZK_OP_CREATE)
+            jute_read_buffer(reply);
+        else if (part.type == ZK_OP_SET_DATA)
+            jute_read_raw(reply, ZK_STAT_BYTES);
+    }
+}
+
+/* ---- Watches ---- */
+
+static void watch_all(struct zk_client *c, struct jute_reader *in, enum zk_watch_mode mode)
+{
+    for (int32_t left = jute_read_int(in); left > 0 && !in->failed; left--) {
+        struct slice path = jute_read_buffer(in);
+        if (!in->failed)
+            zk_watch(c, path, mode);
+    }
+}
+
+/* Before its reply, since the events of those that fire at once come before that too. */
+static void learn_restored_watches(struct zk_client *c, int32_t opcode, struct slice body)
+{
+    static const enum zk_watch_mode modes[] = {ZK_WATCH_DATA, ZK_WATCH_DATA, ZK_WATCH_CHILDREN,
+                                               ZK_WATCH_PERSISTENT, ZK_WATCH_RECURSIVE};
+    struct jute_reader in = jute_reader_of(body, NULL);
+    jute_read_long(&in);
+    for (size_t i = 0; i < (opcode == ZK_OP_SET_WATCHES2 ? ARRAY_LEN(modes) : 3); i++)
+        watch_all(c, &in, modes[i]);
+}
+
+/* The copy can be held against a reply only if it is at the same change, or should have passed it.
+ */
+static void sample(struct zk_client *c, struct slice path, struct slice body)
+{
+    struct legacy *l = legacy_of(c);
+    const struct zk_tree *t = c->server->tree;
+    struct jute_reader in = jute_reader_of(body, NULL);
+    struct zk_get_data_response theirs;
+    const struct znode *n = zk_find(t, path);
+    if (!n || !zk_get_data_response_decode(&in, &theirs) ||
+        slice_starts_with(path, SLICE("/zookeeper/")) || n->applied.implied ||
+        theirs.stat.mzxid > MAX(t->zxid, n->applied.mzxid) || theirs.stat.mzxid < n->applied.mzxid)
+        return;
+    l->samples++;
+    if (theirs.stat.mzxid == n->applied.mzxid && theirs.stat.version == n->applied.version &&
+        slice_equal(theirs.data, zk_node_data(n)))
+        return;
+    l->sample_mismatches++;
+    tell(l, &(struct zk_hint){.path = path});
+}
+
+static void learn_read(struct zk_client *c, int32_t opcode, struct jute_reader *request,
+                       int32_t code, struct slice body)
+{
+    struct zk_read_request read;
+    if (!zk_read_request_decode(request, &read))
+        return;
+    bool lists = opcode == ZK_OP_GET_CHILDREN || opcode == ZK_OP_GET_CHILDREN2;
+    if (read.watch && (code == ZK_OK || (code == ZK_NO_NODE && opcode == ZK_OP_EXISTS)))
+        zk_watch(c, read.path, lists ? ZK_WATCH_CHILDREN : ZK_WATCH_DATA);
+    if (opcode == ZK_OP_GET_DATA && code == ZK_OK && legacy_of(c)->sampling &&
+        !random_below(&c->server->random, LEGACY_SAMPLED_ONE_IN))
+        sample(c, read.path, body);
+}
+
+/* ---- Identities ---- */
+
+/* Takes one NAME=VALUE off a DIGEST-MD5 response, and undoes the value's quoting. */
+static struct slice take_directive(struct slice *text, struct buf *value)
+{
+    struct slice name = text_trim(text_split(text, '='));
+    bool quoted = false;
+    size_t at = 0;
+    for (value->len = 0; at < text->len && (quoted || text->data[at] != ','); at++) {
+        if (text->data[at] == '"') {
+            quoted = !quoted;
+            continue;
+        }
+        at += quoted && text->data[at] == '\\' && at + 1 < text->len;
+        jute_write_byte(value, text->data[at]);
+    }
+    *text = slice_skip(*text, MIN(at + 1, text->len));
+    return name;
+}
+
+/* Only the server's proof, `rspauth`, shows that it has accepted the name. */
+static bool learn_sasl(struct zk_client *c, struct slice token, struct slice answer)
+{
+    if (!slice_starts_with(answer, SLICE("rspauth=")))
+        return !token.len; /* the first step of DIGEST-MD5 is empty, and Kerberos is opaque */
+    struct buf value = {0};
+    struct buf user = {0};
+    size_t names = 0;
+    while (token.len) {
+        if (slice_equal(take_directive(&token, &value), SLICE("username"))) {
+            buf_swap(&user, &value);
+            names++;
+        }
+    }
+    bool learnt = names == 1 && zk_add_sasl_identity(c, buf_slice(&user));
+    buf_fini(&value);
+    buf_fini(&user);
+    return learnt;
+}
+
+static bool learn_auth(struct zk_client *c, struct jute_reader *in)
+{
+    struct zk_auth_request r;
+    if (!zk_auth_request_decode(in, &r))
+        return false;
+    return slice_equal(r.scheme, SLICE("digest"))
+               ? zk_add_digest(c, r.credentials)
+               : slice_equal(r.scheme, SLICE("ip")) || slice_equal(r.scheme, SLICE("x509"));
+}
+
+/* ---- Requests and replies ---- */
+
+void zk_learn_request(struct zk_client *c, int32_t opcode, struct slice body, struct buf *kept)
+{
+    if (opcode == ZK_OP_SET_WATCHES || opcode == ZK_OP_SET_WATCHES2)
+        learn_restored_watches(c, opcode, body);
+    else if (opcode == ZK_OP_MULTI || opcode == ZK_OP_CREATE_CONTAINER ||
+             opcode == ZK_OP_CREATE_TTL)
+        keep_kinds(c, opcode, body, kept);
+    else if (opcode == ZK_OP_SET_DATA || opcode == ZK_OP_CREATE || opcode == ZK_OP_CREATE2)
+        jute_write_buffer(kept, jute_read_buffer(&(struct jute_reader){.rest = body}));
+    else
+        buf_append(kept, body);
+}
+
+bool zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
+                    const struct zk_reply_header *reply, struct slice body)
+{
+    struct jute_reader request = jute_reader_of(kept, NULL);
+    struct jute_reader in = jute_reader_of(body, NULL);
+    struct buf ignored = {0};
+    if (opcode == ZK_OP_EXISTS || opcode == ZK_OP_GET_DATA || opcode == ZK_OP_GET_CHILDREN ||
+        opcode == ZK_OP_GET_CHILDREN2)
+        learn_read(c, opcode, &request, reply->err, body);
+    else if (reply->err == ZK_NOT_EMPTY ||
+             (reply->err == ZK_NO_NODE && (opcode == ZK_OP_CREATE || opcode == ZK_OP_CREATE2)))
+        advice_count(&legacy_of(c)->advice, jute_read_buffer(&request), ADVICE_PARENT_CHECK);
+    else if (reply->err != ZK_OK)
+        return true;
+    else if (opcode == ZK_OP_ADD_WATCH || opcode == ZK_OP_REMOVE_WATCHES)
+        zk_edit_watch(c, opcode, &request, &ignored);
+    else if (opcode == ZK_OP_CREATE_CONTAINER || opcode == ZK_OP_CREATE_TTL)
+        learn_kind(legacy_of(c), jute_read_long(&request), &in);
+    else if (opcode == ZK_OP_MULTI)
+        learn_kinds_of_multi(legacy_of(c), &request, &in);
+    else if (opcode == ZK_OP_SET_ACL)
+        tell(legacy_of(c), &(struct zk_hint){.path = jute_read_buffer(&request)});
+    else if (opcode == ZK_OP_AUTH)
+        return learn_auth(c, &request);
+    else if (opcode == ZK_OP_SASL)
+        return learn_sasl(c, jute_read_buffer(&request), jute_read_buffer(&in));
+    buf_fini(&ignored);
+    return true;
+}

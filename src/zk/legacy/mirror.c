@@ -1,0 +1,291 @@
+/* The mirror's connection, its crawls and its barriers. */
+#include "zk/legacy/mirror.h"
+
+#include "base/memory.h"
+
+enum {
+    BARRIER_INTERVAL_MS = 100,
+    MARKERS = 2
+};
+
+static struct zk_mirror *mirror_of(struct zk_link *link)
+{
+    return CONTAINER_OF(link, struct zk_mirror, link);
+}
+
+#define TAG(request) slice_of(&(uint8_t){request}, 1)
+
+static void journal_effects(struct zk_mirror *m)
+{
+    if (m->effects.len)
+        keyspace_journal_effects(m->legacy->ks, buf_slice(&m->effects));
+    buf_clear(&m->effects, 1 * MIB);
+}
+
+static bool all_applied(const struct zk_mirror *m, uint64_t effects)
+{
+    return keyspace_effects_applied(m->legacy->ks) >= effects;
+}
+
+/* ---- Crawls ---- */
+
+static void begin_crawl(struct zk_mirror *m)
+{
+    struct key_note *obstacle;
+    map_for_each (obstacle, &m->obstacles) /* some may have gone unheard */
+        zk_visit_soon(m, &(struct zk_visit){VISIT_NODE | VISIT_ACL, {.path = obstacle->key}});
+    buf_append(spool_begin(&m->crawl), SLICE("/"));
+    spool_end(&m->crawl);
+    m->crawling = true;
+    m->comparing = m->legacy->mirror.caught_up;
+    m->legacy->mirror.compared = 0;
+}
+
+static void tend_crawl(struct zk_mirror *m)
+{
+    struct legacy *l = m->legacy;
+    if (m->crawling && spool_empty(&m->crawl) && !m->crawl_asked) {
+        spool_fini(&m->crawl);
+        m->crawling = false;
+        m->whole = true;
+        l->mirror.passes += m->comparing;
+        m->next_crawl_ms =
+            legacy_now_ms(l) + (m->comparing ? l->options->verify_interval_s * 1000 : 0);
+    }
+    if (!m->crawling && l->mirror.caught_up && !l->sparing && legacy_now_ms(l) >= m->next_crawl_ms)
+        begin_crawl(m);
+}
+
+/* ---- Barriers ---- */
+
+static void write_marker(struct zk_mirror *m, enum zk_mirror_request request)
+{
+    zk_set_data_request_encode(
+        zk_link_begin(&m->link, ZK_OP_SET_DATA, TAG(request)),
+        &(struct zk_set_data_request){SLICE(ZK_CUTOVER_MARKER), SLICE(""), ZK_ANY_VERSION});
+    zk_link_send(&m->link);
+}
+
+/* A sync can be answered by a leader that has been deposed, so a mark is a write. */
+static void send_barrier(struct zk_mirror *m)
+{
+    const struct mirror_status *status = &m->legacy->mirror;
+    m->barrier = BARRIER_SENT;
+    m->barrier_ms = legacy_now_ms(m->legacy);
+    m->barrier_mark = status->marks_wanted;
+    m->barrier_on_whole = m->whole;
+    if (status->marks_wanted == status->marks_done) {
+        zk_link_ask(&m->link, ZK_OP_SYNC, SLICE(""), SLICE("/"), false);
+    } else {
+        write_marker(m, ASKED_MARK);
+        if (!m->watches_each_node)
+            zk_link_ask(&m->link, ZK_OP_GET_ALL_CHILDREN_NUMBER, TAG(ASKED_COUNT), SLICE("/"),
+                        false);
+    }
+    zk_link_ask(&m->link, ZK_OP_EXISTS, TAG(ASKED_BARRIER), SLICE("/zookeeper"), false);
+}
+
+static void settle(struct zk_mirror *m)
+{
+    struct legacy *l = m->legacy;
+    m->barrier = BARRIER_NONE;
+    if (!m->barrier_on_whole)
+        return;
+    m->zxid = MAX(m->zxid, m->barrier_zxid);
+    l->mirror.revision = m->zxid;
+    l->mirror.settled_ms = m->barrier_ms;
+    l->mirror.marks_done = m->barrier_mark;
+    l->mirror.caught_up = zk_survey_ready(m->link.z);
+}
+
+static void tend_barrier(struct zk_mirror *m)
+{
+    const struct mirror_status *status = &m->legacy->mirror;
+    if (m->barrier == BARRIER_READING && !m->early_count && !m->early_asked && !m->early_before) {
+        m->barrier = BARRIER_APPLYING;
+        m->barrier_effects = keyspace_effects_journalled(m->legacy->ks);
+    }
+    if (m->barrier == BARRIER_APPLYING && all_applied(m, m->barrier_effects))
+        settle(m);
+    if (m->barrier == BARRIER_NONE && m->whole &&
+        (status->marks_wanted > status->marks_done ||
+         legacy_now_ms(m->legacy) >= m->barrier_ms + BARRIER_INTERVAL_MS))
+        send_barrier(m);
+}
+
+static void create_marker(struct zk_mirror *m, struct slice path)
+{
+    zk_write_create(zk_link_begin(&m->link, ZK_OP_CREATE, TAG(ASKED_SETUP)), path, SLICE(""),
+                    (struct slice){0}, ZK_PERSISTENT);
+    zk_link_send(&m->link);
+}
+
+/* The last write also shows that this member has all that the earlier one had. */
+static void open_mirror(struct zk_mirror *m)
+{
+    m->state = MIRROR_OPENING;
+    m->watches_each_node = !zk_survey_at_least(m->link.z, 3, 6);
+    create_marker(m, SLICE(ZK_CUTOVER_MARKER));
+    create_marker(m, SLICE(ZK_REVERSE_MARKER));
+    if (!m->watches_each_node) {
+        zk_watch_request_encode(zk_link_begin(&m->link, ZK_OP_ADD_WATCH, TAG(ASKED_SETUP)),
+                                &(struct zk_watch_request){SLICE("/"), ZK_ADD_WATCH_RECURSIVE});
+        zk_link_send(&m->link);
+    }
+    write_marker(m, ASKED_LAST_SETUP);
+}
+
+void zk_mirror_advance(struct legacy *l)
+{
+    struct zk_mirror *m = zk_legacy_of(l)->mirror;
+    journal_effects(m);
+    if (m->state == MIRROR_CONNECTING && m->link.session && zk_survey_at_least(m->link.z, 3, 4))
+        open_mirror(m);
+    if (m->state != MIRROR_RUNNING)
+        return;
+    /* A crawl goes by what has been applied, so it waits for the earlier connection's effects. */
+    if (!m->whole && !m->crawling && all_applied(m, keyspace_effects_journalled(l->ks))) {
+        m->zxid = m->tree->zxid;
+        begin_crawl(m);
+    }
+    if (!m->whole && !m->crawling)
+        return;
+    tend_crawl(m);
+    zk_visits_send(m);
+    tend_barrier(m);
+}
+
+/* ---- The link ---- */
+
+static void answered(struct zk_link *link, struct slice tag, const struct zk_reply_header *reply,
+                     struct slice body)
+{
+    struct zk_mirror *m = mirror_of(link);
+    enum zk_mirror_request request = tag.data[0];
+    if (request <= ASKED_CHILDREN) {
+        zk_visit_answered(m, tag, reply->err, body);
+    } else if (request == ASKED_BARRIER) {
+        m->barrier = BARRIER_READING;
+        m->barrier_zxid = reply->zxid;
+        m->early_count = m->urgent_count;
+        m->early_before = m->asked_count;
+    } else if (request == ASKED_COUNT) {
+        m->source_count = reply->err ? -1 : jute_read_int(&(struct jute_reader){.rest = body});
+    } else if (reply->err && reply->err != ZK_NODE_EXISTS) {
+        zk_link_fail(link,
+                     "it refuses our marker " ZK_CUTOVER_MARKER
+                     " or our watch, with error %d: --zk-source-user must be its super user",
+                     reply->err);
+    } else if (request == ASKED_LAST_SETUP) {
+        m->state = MIRROR_RUNNING;
+        m->legacy->trouble.status = ST_OK;
+    }
+}
+
+static void notified(struct zk_link *link, const struct zk_event *event)
+{
+    zk_visit_notified(mirror_of(link), event);
+}
+
+static void caught_up(struct zk_link *link)
+{
+    zk_mirror_advance(mirror_of(link)->legacy);
+}
+
+static void forget_work(struct zk_mirror *m)
+{
+    spool_fini(&m->crawl);
+    m->asked_count = m->early_asked = m->early_before = m->crawl_asked = m->early_count = 0;
+    m->crawling = m->whole = false;
+    m->state = MIRROR_CONNECTING;
+    m->barrier = BARRIER_NONE;
+}
+
+/* Nothing tells of what changes meanwhile, so the next connection crawls again. */
+static void lost(struct zk_link *link)
+{
+    struct zk_mirror *m = mirror_of(link);
+    forget_work(m);
+    m->legacy->mirror.caught_up = false;
+    m->legacy->mirror.changes++;
+    m->legacy->mirror.copied = 0;
+}
+
+void zk_mirror_start(struct legacy *l, bool resumes)
+{
+    static const struct zk_link_ops ops = {answered, notified, caught_up, lost};
+    (void)resumes; /* a crawl mends a copy in any state */
+    struct zk_legacy *z = zk_legacy_of(l);
+    struct zk_mirror *m = z->mirror = xcalloc(1, sizeof *m);
+    m->legacy = l;
+    m->tree = z->server->tree;
+    m->source_count = -1;
+    key_notes_init(&m->queued, m->tree->model.table.seed);
+    key_notes_init(&m->obstacles, m->tree->model.table.seed);
+    zk_link_open(&m->link, z, &ops);
+}
+
+void zk_mirror_stop(struct legacy *l)
+{
+    struct zk_mirror *m = zk_legacy_of(l)->mirror;
+    zk_link_close(&m->link);
+    forget_work(m);
+    spool_fini(&m->urgent);
+    key_notes_fini(&m->queued);
+    key_notes_fini(&m->obstacles);
+    buf_fini(&m->data_reply);
+    buf_fini(&m->effects);
+    free(m);
+    zk_legacy_of(l)->mirror = NULL;
+}
+
+int64_t zk_mirror_session(const struct zk_legacy *z)
+{
+    return z->mirror->link.session;
+}
+
+enum status zk_mirror_take_hints(struct legacy *l, struct slice hints, struct error *err)
+{
+    struct zk_mirror *m = zk_legacy_of(l)->mirror;
+    for (struct jute_reader in = jute_reader_of(hints, NULL); in.rest.len;) {
+        struct zk_visit v = {.flags = VISIT_NODE | VISIT_ACL |
+                                      (m->watches_each_node ? VISIT_CHILDREN : 0)};
+        if (!zk_hint_decode(&in, &v.hint) || zk_owner_is_session(v.hint.kind))
+            return error_set(err, ST_INVALID, "the seed is not one of a ZooKeeper");
+        zk_visit_soon(m, &v);
+    }
+    return ST_OK;
+}
+
+static void report_obstacles(const struct zk_mirror *m, enum zk_obstacle kind, const char *what,
+                             struct findings *f)
+{
+    const struct key_note *first = NULL;
+    const struct key_note *obstacle;
+    size_t count = 0;
+    map_for_each (obstacle, &m->obstacles)
+        if (obstacle->number == kind && (!count++ || slice_compare(obstacle->key, first->key) < 0))
+            first = obstacle;
+    if (first)
+        findings_add(f, &f->blockers,
+                     "%.*s and %zu more %s: --zk-source-user must be the source's super user",
+                     SLICE_ARG(first->key), count - 1, what);
+}
+
+void zk_mirror_examine(struct legacy *l, struct findings *f)
+{
+    const struct zk_mirror *m = zk_legacy_of(l)->mirror;
+    report_obstacles(m, OBSTACLE_UNREADABLE, "may not be read, nor what is below", f);
+    report_obstacles(m, OBSTACLE_MASKED, "have ACLs whose digests are masked", f);
+    /* A node that we may not read is created without an event. */
+    int64_t hidden = m->source_count - MARKERS - ((int64_t)m->tree->node_count - 1);
+    if (f->at_rest && m->source_count >= 0 && hidden)
+        findings_add(f, &f->blockers,
+                     "the source has %lld nodes more than the copy, which --zk-source-user may not "
+                     "be allowed to see",
+                     (long long)hidden);
+    if (!f->seeded && !m->watches_each_node)
+        findings_add(f, &f->warnings,
+                     "container and TTL nodes that no relay has seen created will be persistent "
+                     "ones; `migrate start --seed` tells them apart");
+}

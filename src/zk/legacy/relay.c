@@ -1,0 +1,374 @@
+/* Each client has a connection of its own to a member, and so its own session there.
+ *
+ * While it holds for a cutover, not even pings pass: a client that the legacy cluster went on
+ * answering could not know that its session had moved. */
+#include "base/memory.h"
+#include "base/random.h"
+#include "zk/legacy/legacy.h"
+
+enum {
+    REQUESTS_IN_FLIGHT = 1000,
+    OWN_XID = INT32_MAX, /* of the flush's requests */
+};
+
+enum relay_state {
+    RELAY_CONNECTING,
+    RELAY_PASSING,
+    RELAY_FLUSHING,
+    RELAY_FLUSHED, /* it has passed all events up to the mark, and passes nothing more */
+};
+
+struct zk_relay {
+    struct zk_client *client;
+    struct connection *upstream;
+    enum relay_state state;
+    struct buf handshake;
+    size_t member, members_tried;
+    struct timer timer;
+    struct spool asked; /* each unanswered request's opcode, and what learning keeps of it */
+    size_t asked_count;
+    int64_t flush_zxid;
+    bool unknown_identity;
+};
+
+static struct zk_legacy *legacy_of(const struct zk_client *c)
+{
+    return zk_legacy_of(c->server->front_end.legacy);
+}
+
+void zk_relay_end(struct zk_client *c)
+{
+    struct zk_relay *r = c->relay;
+    if (!r)
+        return;
+    if (r->upstream)
+        connection_close(r->upstream);
+    timer_stop(&r->timer);
+    buf_fini(&r->handshake);
+    spool_fini(&r->asked);
+    free(r);
+    c->relay = NULL;
+}
+
+static void pass(struct connection *to, struct slice frame)
+{
+    jute_write_buffer(&to->out, frame.len ? frame : SLICE(""));
+    connection_send(to);
+}
+
+static bool is_full(const struct connection *c)
+{
+    return connection_unsent_bytes(c) >= ZK_UNSENT_BYTES_PAUSE;
+}
+
+void zk_relay_continue(struct zk_client *c)
+{
+    struct zk_relay *r = c->relay;
+    if (r->state != RELAY_FLUSHED && !is_full(c->connection))
+        connection_pause(r->upstream, false);
+    if (r->state == RELAY_PASSING && legacy_of(c)->legacy.mode == RELAY_ON)
+        connection_pause(c->connection, false);
+}
+
+/* ---- From the member ---- */
+
+static void ask_for_zxid(struct zk_relay *r)
+{
+    struct buf *out = &r->upstream->out;
+    for (int32_t i = 0; i < 2; i++) {
+        size_t start = jute_begin_buffer(out);
+        zk_request_header_encode(
+            out, &(struct zk_request_header){OWN_XID - 1 + i, i ? ZK_OP_EXISTS : ZK_OP_SYNC});
+        jute_write_buffer(out, SLICE("/zookeeper"));
+        if (i)
+            jute_write_bool(out, false);
+        jute_end_buffer(out, start);
+        jute_write_int(spool_begin(&r->asked), ZK_OP_NOTIFICATION);
+        spool_end(&r->asked);
+        r->asked_count++;
+    }
+    connection_send(r->upstream);
+}
+
+static void take_handshake(struct zk_relay *r, struct slice frame)
+{
+    struct zk_client *c = r->client;
+    struct jute_reader in = jute_reader_of(frame, NULL);
+    struct zk_connect_response response;
+    pass(c->connection, frame);
+    timer_stop(&r->timer);
+    if (!zk_connect_response_decode(&in, &response) || !response.session_id ||
+        response.timeout_ms <= 0) {
+        zk_client_close(c);
+        return;
+    }
+    struct zk_client *earlier = zk_client_of_session(c->server, response.session_id);
+    if (earlier)
+        zk_client_close(earlier);
+    r->state = RELAY_PASSING;
+    c->timeout_ms = response.timeout_ms;
+    c->attachment = (int64_t)random_next(&c->server->random);
+    zk_become_attached(c, response.session_id);
+}
+
+static void take_event(struct zk_client *c, struct slice frame, struct jute_reader *in)
+{
+    struct zk_event event;
+    if (zk_event_decode(in, &event) && zk_path_is_marker(event.path))
+        return;
+    zk_spend_watches(c, (enum zk_event_type)event.type, event.path);
+    pass(c->connection, frame);
+}
+
+static void take_reply(struct zk_relay *r, struct slice frame)
+{
+    struct zk_client *c = r->client;
+    struct jute_reader in = jute_reader_of(frame, NULL);
+    struct zk_reply_header header;
+    if (!zk_reply_header_decode(&in, &header) ||
+        (header.xid != ZK_XID_NOTIFICATION && !r->asked_count)) {
+        zk_client_close(c);
+        return;
+    }
+    if (header.xid == ZK_XID_NOTIFICATION) {
+        take_event(c, frame, &in);
+        return;
+    }
+    struct jute_reader asked = jute_reader_of(spool_take(&r->asked), NULL);
+    int32_t opcode = jute_read_int(&asked);
+    r->asked_count--;
+    if (opcode == ZK_OP_NOTIFICATION && header.xid >= OWN_XID - 1) {
+        if (r->state == RELAY_FLUSHING && !r->asked_count && header.zxid >= r->flush_zxid)
+            r->state = RELAY_FLUSHED;
+        else if (r->state == RELAY_FLUSHING && !r->asked_count)
+            ask_for_zxid(r);
+        return;
+    }
+    pass(c->connection, frame);
+    c->counters.sent++;
+    c->server->counters.sent++;
+    if (opcode == ZK_OP_CLOSE_SESSION)
+        zk_client_close(c);
+    else if (!zk_learn_reply(c, opcode, asked.rest, &header, in.rest) && c->relay)
+        r->unknown_identity = true;
+}
+
+static size_t received(struct connection *upstream, struct slice bytes)
+{
+    struct zk_client *c = upstream->owner;
+    struct slice rest = bytes;
+    struct slice frame;
+    bool too_large = false;
+    while (c->relay && c->relay->state != RELAY_FLUSHED &&
+           zk_take_frame(&rest, &frame, &too_large)) {
+        if (c->relay->state == RELAY_CONNECTING)
+            take_handshake(c->relay, frame);
+        else
+            take_reply(c->relay, frame);
+    }
+    if (too_large)
+        zk_client_close(c);
+    if (c->relay && (c->relay->state == RELAY_FLUSHED || is_full(c->connection)))
+        connection_pause(upstream, true);
+    if (c->relay)
+        zk_relay_continue(c);
+    return bytes.len - rest.len;
+}
+
+static void drained(struct connection *upstream)
+{
+    zk_relay_continue(upstream->owner);
+}
+
+static void try_next_member(struct zk_relay *r);
+
+static void lost(struct connection *upstream, const struct error *why)
+{
+    (void)why;
+    struct zk_client *c = upstream->owner;
+    c->relay->upstream = NULL;
+    if (c->relay->state == RELAY_CONNECTING)
+        try_next_member(c->relay);
+    else
+        zk_client_close(c); /* it reconnects, as it would have had to without us */
+}
+
+static void try_next_member(struct zk_relay *r)
+{
+    static const struct connection_ops ops = {
+        .received = received, .drained = drained, .lost = lost};
+    struct zk_legacy *z = legacy_of(r->client);
+    const struct legacy_options *o = z->legacy.options;
+    if (r->members_tried++ == o->member_count) {
+        zk_client_close(r->client);
+        return;
+    }
+    if (r->upstream)
+        connection_close(r->upstream);
+    r->member = (r->member + 1) % o->member_count;
+    r->upstream = connection_open(z->legacy.loop, &o->members[r->member].address,
+                                  legacy_tls_for(&z->legacy, r->member), &ops, r->client);
+    pass(r->upstream, buf_slice(&r->handshake));
+    timer_start(&r->timer, ZK_LEGACY_CONNECT_MS);
+}
+
+static void member_overdue(struct timer *timer)
+{
+    try_next_member(CONTAINER_OF(timer, struct zk_relay, timer));
+}
+
+/* ---- From the client ---- */
+
+static void begin(struct zk_client *c, struct slice handshake)
+{
+    struct zk_relay *r = c->relay = xcalloc(1, sizeof *r);
+    r->client = c;
+    r->member = legacy_of(c)->next_member++;
+    c->state = ZK_CLIENT_ATTACHING;
+    buf_set(&r->handshake, handshake);
+    timer_init(&r->timer, &c->server->loop->scheduler, member_overdue);
+    try_next_member(r);
+}
+
+/* The source's config would send Curator back to it. The quota node reads as an empty one. */
+static void copy_read(struct buf *out, int32_t opcode, struct jute_reader *in)
+{
+    struct jute_reader after = *in;
+    struct zk_read_request read;
+    if (!zk_read_request_decode(&after, &read))
+        return;
+    if (opcode == ZK_OP_GET_DATA && slice_equal(read.path, SLICE("/zookeeper/config")))
+        read.path = SLICE("/zookeeper/quota");
+    zk_read_request_encode(out, &read);
+    *in = after;
+}
+
+static void forward(struct zk_relay *r, const struct zk_request_header *header,
+                    struct jute_reader *in)
+{
+    struct buf *out = &r->upstream->out;
+    size_t start = jute_begin_buffer(out);
+    zk_request_header_encode(out, header);
+    if (header->type == ZK_OP_GET_DATA)
+        copy_read(out, ZK_OP_GET_DATA, in);
+    struct zk_multi_header part;
+    for (struct jute_reader after = *in;
+         header->type == ZK_OP_MULTI_READ && zk_multi_header_decode(&after, &part) && !part.done;
+         after = *in) {
+        *in = after;
+        zk_multi_header_encode(out, &part);
+        copy_read(out, part.type, in);
+    }
+    buf_append(out, in->rest);
+    jute_end_buffer(out, start);
+    connection_send(r->upstream);
+}
+
+bool zk_relay_frame(struct zk_client *c, struct slice frame)
+{
+    struct zk_relay *r = c->relay;
+    struct jute_reader in = jute_reader_of(frame, NULL);
+    struct zk_request_header header;
+    if (!r) {
+        begin(c, frame);
+        return true;
+    }
+    if (r->state != RELAY_PASSING || r->asked_count >= REQUESTS_IN_FLIGHT || is_full(r->upstream))
+        return false;
+    /* Some releases log a lone check, and then cannot start from that log. */
+    if (!zk_request_header_decode(&in, &header) || header.type == ZK_OP_CHECK) {
+        zk_client_close(c);
+        return true;
+    }
+    /* Their replies skip the queue, so they wait until there is none. */
+    if ((header.type == ZK_OP_AUTH || header.type == ZK_OP_SASL) && r->asked_count)
+        return false;
+    struct buf kept = {0};
+    zk_learn_request(c, header.type, in.rest, &kept);
+    if (c->relay) {
+        jute_write_int(spool_begin(&r->asked), header.type);
+        buf_append(&r->asked.bytes, buf_slice(&kept));
+        spool_end(&r->asked);
+        r->asked_count++;
+        forward(r, &header, &in);
+    }
+    buf_fini(&kept);
+    return true;
+}
+
+/* ---- Cutover and rollback ---- */
+
+static struct zk_client *client_at(const struct list *link)
+{
+    return CONTAINER_OF(link, struct zk_client, link);
+}
+
+/* One that cannot be carried over reconnects, and keeps its session. */
+static void flip(struct zk_client *c)
+{
+    const struct zk_session *s = zk_find_session(c->server->tree, c->session);
+    bool carried = c->relay->state == RELAY_FLUSHED && !c->relay->unknown_identity && s &&
+                   s->applied.attachment == c->attachment;
+    zk_relay_end(c);
+    c->confirmed_ms = legacy_of(c)->held_since_ms; /* every deadline has restarted since */
+    if (!carried)
+        zk_client_close(c);
+}
+
+void zk_relay_mode_changed(struct legacy *l, enum relay_mode before)
+{
+    struct zk_legacy *z = zk_legacy_of(l);
+    if (l->mode == RELAY_WAITING)
+        zk_clients_close(z->server);
+    if (l->mode == RELAY_HOLDING)
+        z->held_since_ms = legacy_now_ms(l);
+    if (l->mode != RELAY_ON && l->mode != RELAY_OFF)
+        return;
+    list_for_each (link, &z->server->clients) {
+        struct zk_client *c = client_at(link);
+        if (c->relay && before == RELAY_HOLDING && l->mode == RELAY_OFF)
+            flip(c);
+        if (c->relay && c->relay->state != RELAY_CONNECTING)
+            c->relay->state = RELAY_PASSING;
+        if (c->relay)
+            zk_relay_continue(c);
+        else if (c->state != ZK_CLIENT_GONE)
+            connection_pause(c->connection, false);
+    }
+}
+
+void zk_relay_flush(struct legacy *l, int64_t zxid)
+{
+    list_for_each (link, &zk_legacy_of(l)->server->clients) {
+        struct zk_relay *r = client_at(link)->relay;
+        if (!r || r->state == RELAY_CONNECTING)
+            continue;
+        r->state = RELAY_FLUSHING;
+        r->flush_zxid = zxid;
+        ask_for_zxid(r);
+        zk_relay_continue(r->client);
+    }
+}
+
+/* For a rollback, a client must have lost its connection before another can take its locks. */
+bool zk_relay_drained(struct legacy *l)
+{
+    bool drained = true;
+    list_for_each (link, &zk_legacy_of(l)->server->clients) {
+        struct zk_client *c = client_at(link);
+        if (c->relay ? c->relay->state == RELAY_CONNECTING || c->relay->asked_count
+                     : c->proposal_count > 0)
+            drained = false;
+        else if (l->mode == RELAY_LEAVING && c->state != ZK_CLIENT_NEW)
+            zk_client_close(c);
+    }
+    return drained;
+}
+
+void zk_relay_write_census(struct legacy *l, struct buf *out)
+{
+    const struct zk_client *c;
+    map_for_each (c, &zk_legacy_of(l)->server->clients_by_session)
+        zk_session_item_encode(out,
+                               &(struct zk_session_item){c->session, c->timeout_ms, c->attachment});
+}

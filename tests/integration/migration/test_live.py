@@ -1,0 +1,129 @@
+"""Migrations that clients do not notice."""
+
+import signal
+
+import pytest
+
+from harness import jute
+from harness.etcd import Client, pb
+from harness.jute import Session
+
+from .sources import PATIENT, Source, cut_over, migrate, refusal, wait_for
+from .workloads import WORKERS, ZOOKEEPER_WORKERS, Load
+
+PROTOCOLS = ["zk", "etcd"]
+
+
+def migrate_under(load, source, proxies):
+    protocol = source.protocol
+    load.go_on()
+    load.move_to([proxy.ports[protocol] for proxy in proxies])
+    assert migrate(proxies[-1], "start")["phase"] == "dual-write"
+    status = wait_for(
+        proxies[0], lambda s: load.check() or s["mirror"]["comparisons"] > 1, "comparisons"
+    )
+    assert (status["mirror"]["mismatches"], status["samples"]["mismatches"]) == (0, 0)
+    assert cut_over(proxies[-1])["pause_ms"] >= 0
+    load.go_on()
+    status = wait_for(proxies[0], lambda s: not s["blockers"], "reverse writes")
+    assert status["reverse"]["rollback_open"] and not status["reverse"]["renumbered"]
+    assert migrate(proxies[0], "finish")["phase"] == "done"
+    load.go_on()
+    source.kill()
+    load.go_on()
+    load.stop()
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.stores("oxia")
+def test_three_members_and_three_proxies(serve, tmp_path, protocol):
+    with Source(protocol, tmp_path, size=3) as source:
+        flags = source.flags | {f"{protocol}_source_verify_s": 1}
+        proxies = [serve(protocol, **flags) for _ in range(3)]
+        migrate_under(Load(WORKERS[protocol], source.port), source, proxies)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_oldest_release_and_one_proxy(serve, tmp_path, protocol):
+    with Source(protocol, tmp_path, version="3.4") as source:
+        proxy = serve(protocol, **source.flags, **{f"{protocol}_source_verify_s": 1})
+        kinds = ZOOKEEPER_WORKERS[:-1] if protocol == "zk" else WORKERS[protocol]
+        load = Load(kinds, source.port)
+        migrate_under(load, source, [proxy])
+    proxy.flags = {}
+    proxy.restart()
+    connect = Session if protocol == "zk" else Client
+    with connect(proxy.ports[protocol]) as client:
+        assert int(client.get("/count" if protocol == "zk" else b"count")) == load.added
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.stores("oxia")
+def test_a_frozen_proxy_calls_the_cutover_off_unnoticed(serve, tmp_path, protocol):
+    with Source(protocol, tmp_path) as source:
+        first, frozen = (serve(protocol, **source.flags) for _ in range(2))
+        load = Load(WORKERS[protocol], first.ports[protocol])
+        migrate(first, "start")
+        wait_for(first, lambda s: s["mirror"]["comparisons"] and not s["blockers"], "parity")
+        frozen.process.send_signal(signal.SIGSTOP)
+        assert frozen.address(protocol) in refusal(first, "cutover", "--deadline-ms=1000")
+        load.go_on()
+        frozen.process.send_signal(signal.SIGCONT)
+        load.move_to([first.ports[protocol], frozen.ports[protocol]])
+        cut_over(frozen)
+        load.go_on()
+        load.stop()
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.stores("oxia")
+def test_a_sick_store_or_legacy_cluster_fails_no_client_of_the_other(
+    serve, store, tmp_path, protocol
+):
+    (oxia,) = store.servers.values()
+    with Source(protocol, tmp_path) as source:
+        proxy = serve(protocol, **source.flags)
+        load = Load(WORKERS[protocol], proxy.ports[protocol])
+        migrate(proxy, "start")
+        oxia.send_signal(signal.SIGSTOP)
+        proxy.process.wait_until(lambda: "not serving" in proxy.process.output(), "the outage")
+        load.go_on()
+        assert proxy.ready()
+        oxia.send_signal(signal.SIGCONT)
+        cut_over(proxy)
+        source.kill()
+        load.go_on()
+        status = wait_for(proxy, lambda s: s["blockers"], "it to be noticed")
+        assert status["reverse"]["rollback_open"] and status["reverse"]["behind"]
+        load.stop()
+
+
+def test_a_lock_that_is_held_and_awaited_lasts_through_the_flip(serve, tmp_path):
+    with Source("etcd", tmp_path) as source:
+        proxy = serve("etcd", **source.flags)
+        with Client(proxy.ports["etcd"]) as etcd:
+            first, second = (etcd.call("Lease.LeaseGrant", TTL=600).ID for _ in range(2))
+            leader = etcd.call("Election.Campaign", name=b"e", lease=first, value=b"one").leader
+            observed = etcd.call("Election.Observe", name=b"e")
+            assert next(observed).kv.value == b"one"
+            rival = etcd.method("Election.Campaign").future(
+                pb.CampaignRequest(name=b"e", lease=second, value=b"two")
+            )
+            migrate(proxy, "start")
+            cut_over(proxy)
+            assert not rival.done()
+            etcd.call("Election.Resign", leader=leader)
+            assert (rival.result(60).leader.lease, next(observed).kv.value) == (second, b"two")
+            status = wait_for(proxy, lambda s: not s["reverse"]["behind"], "reverse writes")
+            assert not status["reverse"]["renumbered"]
+
+
+def test_an_ephemeral_outlasts_a_flip_while_its_client_is_away(serve, tmp_path):
+    with Source("zk", tmp_path) as source:
+        proxy = serve("zk", **source.flags)
+        migrate(proxy, "start")
+        with Session(proxy.ports["zk"]) as away:
+            away.must(jute.create("/mine", flags=jute.EPHEMERAL))
+        migrate(proxy, "cutover", PATIENT, "--ignore-bypass")
+        with Session(proxy.ports["zk"], resume=away, last_zxid=away.zxid) as back:
+            assert back.must(jute.read(jute.EXISTS, "/mine"))[0].owner == back.id == away.id

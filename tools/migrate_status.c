@@ -1,0 +1,90 @@
+#include "migrate_status.h"
+
+#include <string.h>
+
+#include "base/util.h"
+
+static json_t *member(json_t *status, const char *path)
+{
+    const char *dot = strchr(path, '.');
+    return dot ? json_object_get(json_object_getn(status, path, (size_t)(dot - path)), dot + 1)
+               : json_object_get(status, path);
+}
+
+json_int_t status_number(json_t *status, const char *path)
+{
+    return json_integer_value(member(status, path));
+}
+
+bool status_flag(json_t *status, const char *path)
+{
+    return json_is_true(member(status, path));
+}
+
+const char *status_text(json_t *status, const char *path)
+{
+    const char *text = json_string_value(member(status, path));
+    return text ? text : "";
+}
+
+bool status_is_in(json_t *status, const char *phase)
+{
+    return strcmp(status_text(status, "phase"), phase) == 0;
+}
+
+json_int_t status_pause_ms(json_t *status, json_int_t version)
+{
+    json_int_t longest = 0;
+    size_t index;
+    json_t *proxy;
+    json_array_foreach (member(status, "proxies"), index, proxy) {
+        if (status_number(proxy, "version") < version)
+            return -1;
+        longest = MAX(longest, status_number(proxy, "pause_ms"));
+    }
+    return longest;
+}
+
+void status_print_findings(json_t *status, FILE *out)
+{
+    size_t index;
+    json_t *text;
+    json_array_foreach (member(status, "blockers"), index, text)
+        fprintf(out, "blocker:  %s\n", json_string_value(text));
+    json_array_foreach (member(status, "warnings"), index, text)
+        fprintf(out, "warning:  %s\n", json_string_value(text));
+}
+
+void status_print(json_t *s)
+{
+    size_t index;
+    json_t *proxy;
+    printf("phase:    %s%s%s\n", status_text(s, "phase"), status_flag(s, "switching") ? ", " : "",
+           status_text(s, "step"));
+    if (member(s, "pause_ms"))
+        printf("pause:    clients were held for %lld ms\n", status_number(s, "pause_ms"));
+    json_array_foreach (member(s, "proxies"), index, proxy)
+        printf("proxy:    %s%s\n", status_text(proxy, "address"),
+               status_flag(proxy, "reporting") ? "" : " (silent)");
+    if (member(s, "mirror")) {
+        printf("source:   %s %s, with %lld keys\n", status_text(s, "protocol"),
+               status_text(s, "mirror.source_version"), status_number(s, "mirror.source_keys"));
+        if (status_flag(s, "mirror.caught_up"))
+            printf("copy:     has all that the source had %lld ms ago\n",
+                   status_number(s, "mirror.lag_ms"));
+        else
+            printf("copy:     %lld keys so far\n", status_number(s, "mirror.copied"));
+        printf(
+            "compared: %lld times in full, with %lld mismatches; %lld sampled reads, with %lld\n",
+            status_number(s, "mirror.comparisons"), status_number(s, "mirror.mismatches"),
+            status_number(s, "samples.compared"), status_number(s, "samples.mismatches"));
+    }
+    if (status_flag(s, "reverse.rollback_open"))
+        printf("rollback: open; the legacy cluster is %lld transactions behind\n",
+               status_number(s, "reverse.behind"));
+    else if (member(s, "reverse"))
+        printf("rollback: closed, since %s\n", status_text(s, "reverse.closed_because"));
+    if (*status_text(s, "failure"))
+        printf("last try: %s\n", status_text(s, "failure"));
+    status_print_findings(s, stdout);
+}
