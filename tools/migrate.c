@@ -16,6 +16,7 @@ enum {
 struct options {
     bool json, yes, ignore_bypass;
     const char *seed;
+    struct dataset_options seeding;
     uint64_t deadline_ms;
 };
 
@@ -25,6 +26,8 @@ static const struct setting settings[] = {
     {"json", SETTING_BOOL, AT(json), NULL, "print the status as JSON", NULL, 0, 0},
     {"seed", SETTING_TEXT, AT(seed), "PATH",
      "start: the source's files, for kinds of nodes or password hashes", NULL, 0, 0},
+    {"log-dir", SETTING_TEXT, AT(seeding.log_dir), "DIR",
+     "start: the seed's dataLogDir or --wal-dir", NULL, 0, 0},
     {"deadline-ms", SETTING_NUMBER, AT(deadline_ms), "N",
      "cutover, rollback: hold clients for at most this long", "2000", 1, 600000},
     {"ignore-bypass", SETTING_BOOL, AT(ignore_bypass), NULL,
@@ -122,10 +125,9 @@ static enum status await_copy(struct migrating *m)
 static enum status read_seed(struct migrating *m, struct buf *encoded)
 {
     const struct dataset_ops *protocol = source_protocol(status_text(m->status, "protocol"));
-    const struct dataset_options options = {0};
     struct dataset d;
     struct buf seed = {0};
-    dataset_init(&d, protocol, &options);
+    dataset_init(&d, protocol, &m->options->seeding);
     enum status status = source_read(&d, m->options->seed, &m->client->err);
     if (status == ST_OK && d.crawled)
         status = error_set(&m->client->err, ST_DENIED,

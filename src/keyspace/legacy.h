@@ -99,6 +99,7 @@ struct findings {
     struct notes blockers, warnings;
     bool ignore_bypass;
     bool seeded;
+    bool patient; /* it can wait for a mirror that has had a whole copy to catch up again */
     bool at_rest; /* the source has been seen to stand still, so totals can be compared */
 };
 

@@ -63,7 +63,7 @@ static enum status cut_over(struct migration *m, const struct migration_order *o
         return refuse(s, "wait for that to end", err);
     if (s->phase >= MIGRATION_CUTOVER || m->conductor->step != STEP_NONE)
         return ST_OK;
-    struct findings f = {.ignore_bypass = order->ignore_bypass};
+    struct findings f = {.ignore_bypass = order->ignore_bypass, .patient = true};
     status_examine(m, &f);
     enum status status =
         f.blockers.count ? error_set(err, ST_CONFLICT, "%s", f.blockers.items[0]) : ST_OK;

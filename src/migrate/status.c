@@ -34,7 +34,8 @@ void status_examine(struct migration *m, struct findings *f)
                          SLICE_ARG(s->relays.items[i].address));
     if ((c->mirroring || c->reversing) && l->trouble.status != ST_OK)
         findings_add(f, &f->blockers, "the legacy cluster: %s", l->trouble.message);
-    if (phase_is_mirrored(s->phase) && !(c->mirroring && l->mirror.caught_up))
+    if (phase_is_mirrored(s->phase) && !(c->mirroring && l->mirror.caught_up) &&
+        !(f->patient && s->phase == MIGRATION_DUAL_WRITE))
         findings_add(f, &f->blockers, "the mirror has not caught up");
     if (c->mirroring)
         l->ops->examine(l, f);

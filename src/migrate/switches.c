@@ -149,7 +149,7 @@ static void advance_cutover(struct migration *m)
     struct conductor *c = m->conductor;
     struct legacy *l = m->legacy;
     bool marked = l->mirror.marks_done == l->mirror.marks_wanted;
-    if (c->step == STEP_VERIFYING && l->mirror.passes) {
+    if (c->step == STEP_VERIFYING && l->mirror.passes && l->mirror.caught_up) {
         l->sparing = true;
         c->step_deadline_ms = migration_now_ms(m) + PREPARING_MS;
         mark(m, STEP_PREPARING);

@@ -62,6 +62,9 @@ class Writer:
         wait_until(reached, f"{self.name} to write")
         self.stop()
 
+    def forget_session(self, port):
+        """After a rollback, which has ended it."""
+
     def expected_records(self):
         """As of the last check, on a store that both protocols share."""
         numbers = range(1, self.acknowledged + 1)
@@ -100,6 +103,10 @@ class ZooKeeperWriter(Writer):
         return {top: b"0", top + b"/created": b"0"} | {
             b"%s/created/%d" % (top, n): b"" for n in numbers
         }
+
+    def forget_session(self, port):
+        with jute.Session(port, self.session.timeout_ms) as self.session:
+            self.session.must(jute.create(f"/{self.name}/alive", flags=jute.EPHEMERAL))
 
     def resume(self, port):
         old = self.session

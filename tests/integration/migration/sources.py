@@ -124,9 +124,16 @@ def wait_for(proxy, condition, what):
     return wait_until(lambda: (s := status_of(proxy)) and condition(s) and s, what)
 
 
+def wait_until_unblocked(proxy, ignore_bypass=False):
+    def unblocked(status):
+        blockers = [text for text in status["blockers"] if not (ignore_bypass and "bypass" in text)]
+        return not blockers and not status["switching"]
+
+    wait_for(proxy, unblocked, "the blockers to go")
+
+
 def cut_over(proxy, *flags):
-    """Once what the test has done to the source no longer looks like a client that bypasses us."""
-    wait_for(proxy, lambda status: not status["blockers"], "the blockers to go")
+    wait_until_unblocked(proxy, "--ignore-bypass" in flags)
     status = migrate(proxy, "cutover", PATIENT, *flags)
     assert status["phase"] == "reverse"
     return status

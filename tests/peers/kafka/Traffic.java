@@ -1,3 +1,4 @@
+import java.io.File;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -11,8 +12,9 @@ import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
 /**
- * Traffic BROKERS TOPIC REPLICAS FIRST END: creates the topic unless REPLICAS is 0, produces the
- * numbers from FIRST to END, and consumes the topic until it has all from 0 to END.
+ * Traffic BROKERS TOPIC REPLICAS FIRST END [FILE]: creates the topic unless REPLICAS is 0, produces
+ * the numbers from FIRST to END, and consumes the topic until it has all from 0 to END. With FILE, it
+ * then says "flowing", and produces and consumes one more at a time until that file exists.
  */
 public class Traffic {
     public static void main(String[] arguments) throws Exception {
@@ -26,16 +28,22 @@ public class Traffic {
                 admin.createTopics(List.of(new NewTopic(topic, 4, replicas))).all().get();
             }
         }
-        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
-            for (int n = Integer.parseInt(arguments[3]); n < end; n++) {
-                producer.send(new ProducerRecord<>(topic, "key" + n, "" + n)).get();
-            }
-        }
         var seen = new TreeSet<Integer>();
-        try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
+        try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
+                var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             consumer.subscribe(List.of(topic));
-            while (seen.size() < end) {
-                consumer.poll(Duration.ofMillis(200)).forEach(record -> seen.add(Integer.parseInt(record.value())));
+            for (int n = Integer.parseInt(arguments[3]); ; end++) {
+                for (; n < end; n++) {
+                    producer.send(new ProducerRecord<>(topic, "key" + n, "" + n)).get();
+                }
+                while (seen.size() < end) {
+                    consumer.poll(Duration.ofMillis(200)).forEach(record -> seen.add(Integer.parseInt(record.value())));
+                }
+                if (arguments.length < 6 || new File(arguments[5]).exists()) {
+                    break;
+                }
+                System.out.println("flowing");
+                Thread.sleep(20);
             }
         }
         System.out.println(seen.first() + " " + seen.last());
