@@ -1,6 +1,8 @@
 """What scripts/bench runs. It is no test: it prints figures and judges none."""
 
+import concurrent.futures
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -14,10 +16,12 @@ from pathlib import Path
 from harness import HOST, EmbeddedStore, Oxbridge, binary, jute, oxia, run, wait_until
 from harness.etcd import Client, Etcd
 from harness.zookeeper import ZooKeeper
+from migration.sources import Source, status_of
 
 THROUGHPUT_KEYS = 200_000
 FAIL_OVER_KEYS = 1_000_000
 IMPORT_KEYS = (100_000, 1_000_000)
+MIGRATION_KEYS = (10_000, 1_000_000)
 RUNS = 3
 SECONDS = 3
 
@@ -153,7 +157,81 @@ def importing(directory):
         import_and_boot(directory, keys)
 
 
-PARTS = {"throughput": throughput, "oxia": on_oxia, "import": importing}
+def read_latency(protocol, port):
+    flags = ("--workload=read", "--skip-load", "--connections=1", "--in-flight=1")
+    return bench(protocol, port, MIGRATION_KEYS[0], *flags, f"--seconds={SECONDS}")["p50_us"]
+
+
+def cut_over_under_load(protocol, proxies, keys):
+    """The pause that the proxies report, and the slowest write that the load saw."""
+
+    def migrate(*arguments):
+        command = (binary("oxbridge"), "migrate", *arguments, "--json")
+        return json.loads(
+            run(*command, "--admin", proxies[0].address("admin"), timeout=1800).stdout
+        )
+
+    migrate("start")
+    wait_until(lambda: status_of(proxies[0])["mirror"]["comparisons"], "a comparison", 1800)
+    wait_until(
+        lambda: not any(p.metric("oxbridge_record_backlog", protocol) for p in proxies),
+        "the records",
+        1800,
+    )
+    flags = ("--workload=overwrite", "--skip-load", "--rate=2000", "--seconds=6", "--in-flight=16")
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        load = pool.submit(bench, protocol, proxies[-1].ports[protocol], keys, *flags)
+        time.sleep(3)
+        pause_ms = migrate("cutover")["pause_ms"]
+    migrate("rollback", "--yes")
+    return pause_ms, load.result()["max_us"] / 1000, load.result()["per_second"]
+
+
+def migrate_once(directory, protocol, keys):
+    options = (
+        {"settings": {"forceSync": "yes"}, "heap": "2g", "quick": False} if protocol == "zk" else {}
+    )
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(Source(protocol, directory, **options))
+        bench(protocol, source.port, keys, "--workload=insert")
+        store = stack.enter_context(contextlib.closing(oxia.StandaloneOxia(directory / "oxia")))
+        flags = source.flags | {
+            f"{protocol}_source_rate": 10**6,
+            f"{protocol}_source_verify_s": 3600,
+        }
+        proxies = [
+            stack.enter_context(
+                contextlib.closing(
+                    Oxbridge(store, directory / f"{n}.log", [protocol], **flags).start()
+                )
+            )
+            for n in range(3)
+        ]
+        if keys == MIGRATION_KEYS[0]:
+            ports = (source.port, proxies[0].ports[protocol])
+            pairs = [[read_latency(protocol, port) for port in ports] for _ in range(RUNS + 1)]
+            direct, relayed = map(spread, zip(*pairs[1:], strict=True))
+            print(f"{protocol}: a read takes {direct} µs directly and {relayed} µs relayed")
+        runs = [cut_over_under_load(protocol, proxies, keys) for _ in range(RUNS)]
+    print(
+        "|",
+        " | ".join([protocol, f"{keys:,}", *map(spread, zip(*runs, strict=True))]),
+        "|",
+        flush=True,
+    )
+
+
+def migration(directory):
+    if not oxia.PROGRAM:
+        print(f"THE FIGURES OF MIGRATION ARE SKIPPED: {oxia.MISSING}")
+        return
+    print("| source | keys | pause, ms | slowest write, ms | writes a second |")
+    for protocol, keys in itertools.product(("zk", "etcd"), MIGRATION_KEYS):
+        with tempfile.TemporaryDirectory(dir=directory) as scratch:
+            migrate_once(Path(scratch), protocol, keys)
+
+
+PARTS = {"throughput": throughput, "oxia": on_oxia, "import": importing, "migration": migration}
 
 if __name__ == "__main__":
     names = sys.argv[1:] or list(PARTS)

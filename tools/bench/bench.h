@@ -21,6 +21,7 @@ struct bench_options {
     uint64_t read_percent;
     uint64_t connections;
     uint64_t in_flight;
+    uint64_t rate;
     uint64_t seed;
     bool skip_load;
     bool json;
@@ -39,6 +40,7 @@ struct slot {
     enum action action;
     uint64_t key;
     uint64_t sent_us;
+    struct slot *next_resting;
 };
 
 struct client {
@@ -81,7 +83,9 @@ struct bench {
     enum action write_action;
     uint64_t read_percent;
     uint64_t issued, limit;
-    uint64_t deadline_us;
+    uint64_t began_us, deadline_us;
+    struct slot *resting; /* those that are ahead of the rate */
+    struct timer pacer;
     struct results results;
 
     char key[KEY_BYTES_MAX];

@@ -21,6 +21,8 @@ static const struct setting settings[] = {
     {"connections", SETTING_NUMBER, AT(connections), "N", "to open", "16", 1, 10000},
     {"in-flight", SETTING_NUMBER, AT(in_flight), "N", "requests on each connection", "128", 1,
      10000},
+    {"rate", SETTING_NUMBER, AT(rate), "N", "at most this many requests a second", NULL, 1,
+     1000000},
     {"prefix", SETTING_TEXT, AT(prefix), "PATH", "the keys are PATH/000000000 and up", "/b", 0, 0},
     {"skip-load", SETTING_BOOL, AT(skip_load), NULL, "an earlier run has written the keys", NULL, 0,
      0},

@@ -68,6 +68,14 @@ static void issue(struct slot *slot, uint64_t now_us)
     struct bench *b = slot->client->bench;
     if (b->issued == b->limit || now_us >= b->deadline_us || b->failure.status != ST_OK)
         return;
+    if (b->options->rate && b->issued > (now_us - b->began_us) * b->options->rate / 1000000) {
+        slot->next_resting = b->resting;
+        b->resting = slot;
+        b->waiting++;
+        if (!timer_running(&b->pacer))
+            timer_start(&b->pacer, 1);
+        return;
+    }
     uint64_t keys = b->options->keys;
     bool reads = random_below(&b->random, 100) < b->read_percent;
     slot->action = reads ? ACTION_READ : b->write_action;
@@ -78,6 +86,19 @@ static void issue(struct slot *slot, uint64_t now_us)
     b->issued++;
     b->waiting++;
     b->driver->send(slot);
+}
+
+static void wake_resting(struct timer *timer)
+{
+    struct bench *b = CONTAINER_OF(timer, struct bench, pacer);
+    struct slot *next = b->resting;
+    b->resting = NULL;
+    for (struct slot *slot; (slot = next); b->waiting--) {
+        next = slot->next_resting;
+        issue(slot, clock_monotonic_us());
+    }
+    if (!b->waiting)
+        loop_stop(&b->loop);
 }
 
 void bench_completed(struct slot *slot)
@@ -112,7 +133,7 @@ static void check_progress(struct timer *timer)
 static void run_phase(struct bench *b, enum action write_action, uint64_t limit, uint64_t seconds)
 {
     const struct bench_options *o = b->options;
-    uint64_t began_us = clock_monotonic_us();
+    uint64_t began_us = b->began_us = clock_monotonic_us();
     b->write_action = write_action;
     b->issued = 0;
     b->limit = limit;
@@ -152,6 +173,7 @@ enum status bench_run(struct bench *b)
     b->clients = xcalloc(o->connections, sizeof *b->clients);
     timer_init(&b->watchdog, &b->loop.scheduler, check_progress);
     timer_start(&b->watchdog, PATIENCE_MS);
+    timer_init(&b->pacer, &b->loop.scheduler, wake_resting);
     b->waiting = o->connections;
     for (struct client *c = b->clients; c != b->clients + o->connections; c++) {
         c->bench = b;
@@ -163,6 +185,7 @@ enum status bench_run(struct bench *b)
     loop_run(&b->loop);
     run_workload(b);
     timer_stop(&b->watchdog);
+    timer_stop(&b->pacer);
     for (uint64_t i = 0; i < o->connections; i++) {
         b->driver->disconnect(&b->clients[i]);
         free(b->clients[i].slots);

@@ -1,10 +1,11 @@
 """Migrations that clients do not notice."""
 
 import signal
+import sys
 
 import pytest
 
-from harness import jute
+from harness import ROOT, jute, run
 from harness.etcd import Client, pb
 from harness.jute import Session
 
@@ -19,9 +20,8 @@ def migrate_under(load, source, proxies):
     load.go_on()
     load.move_to([proxy.ports[protocol] for proxy in proxies])
     assert migrate(proxies[-1], "start")["phase"] == "dual-write"
-    status = wait_for(
-        proxies[0], lambda s: load.check() or s["mirror"]["comparisons"] > 1, "comparisons"
-    )
+    wait_for(proxies[0], lambda s: load.check() or s["mirror"]["comparisons"] > 1, "comparisons")
+    status = wait_for(proxies[0], lambda s: s["samples"]["compared"] > 10, "sampled reads")
     assert (status["mirror"]["mismatches"], status["samples"]["mismatches"]) == (0, 0)
     assert cut_over(proxies[-1])["pause_ms"] >= 0
     load.go_on()
@@ -127,3 +127,9 @@ def test_an_ephemeral_outlasts_a_flip_while_its_client_is_away(serve, tmp_path):
         migrate(proxy, "cutover", PATIENT, "--ignore-bypass")
         with Session(proxy.ports["zk"], resume=away, last_zxid=away.zxid) as back:
             assert back.must(jute.read(jute.EXISTS, "/mine"))[0].owner == back.id == away.id
+
+
+@pytest.mark.heavy
+def test_the_demo():
+    shown = run(sys.executable, ROOT / "tests/integration/demo.py", timeout=240).stdout
+    assert shown.count("clients were held for") == shown.count("phase:    done") == 2

@@ -220,6 +220,7 @@ class EtcdCounter(EtcdWorker):
         assert done.header.cluster_id == before.cluster_id
         assert done.header.raft_term >= before.raft_term and done.header.revision >= before.revision
         self.load.added += 1
+        assert self.etcd.get(b"count") == b"%d" % self.load.added
         self.renew()
 
 
