@@ -218,6 +218,13 @@ static enum status roll_back(struct migrating *m)
             (strcasecmp(answer, "y\n") != 0 && strcasecmp(answer, "yes\n") != 0))
             return error_set(&m->client->err, ST_DENIED,
                              "nothing has been done; --yes does not ask");
+        bool was_renumbered = status_flag(m->status, "reverse.renumbered");
+        if (ask(m, NULL) != ST_OK)
+            return m->client->err.status;
+        if (status_flag(m->status, "reverse.renumbered") && !was_renumbered)
+            return error_set(
+                &m->client->err, ST_DENIED,
+                "nothing has been done, since a rollback would now end more: ask again");
     }
     return switch_to(m, "relay");
 }

@@ -24,6 +24,7 @@ sources += files(
   'legacy/reverse.c',
   'legacy/reverse_txn.c',
   'legacy/source.c',
+  'legacy/tokens.c',
   'model/alarms.c',
   'model/apply.c',
   'model/control.c',

@@ -106,7 +106,7 @@ bool legacy_may_read(struct legacy *l)
         l->credit = MIN(l->credit + earned, (int64_t)(rate * BURST_MS / 1000) + 1);
         l->credit_ms = now_ms;
     }
-    return l->credit > 0 && keyspace_takes_effects(l->ks);
+    return l->credit > 0 && keyspace_has_room_for_effects(l->ks) && keyspace_records_keep_up(l->ks);
 }
 
 void legacy_note_trouble(struct legacy *l, const char *format, ...)

@@ -90,6 +90,7 @@ struct reverse_status {
     bool in_touch;    /* it has found its place there */
     bool concluded;
     bool renumbered;
+    bool may_be_renumbered;  /* set by the migration: the operator has been told what that ends */
     uint64_t owed_revisions; /* by which the legacy cluster has yet to be advanced */
 };
 

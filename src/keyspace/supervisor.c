@@ -69,11 +69,15 @@ uint64_t keyspace_effects_applied(const struct keyspace *ks)
     return ks->supervised.effects_applied;
 }
 
-bool keyspace_takes_effects(const struct keyspace *ks)
+bool keyspace_has_room_for_effects(const struct keyspace *ks)
 {
     const struct spool *waiting = &ks->supervised.unjournalled;
-    return waiting->bytes.len - waiting->taken < UNJOURNALLED_BYTES_MAX &&
-           projector_lag_ms(ks) < ks->config.record_lag_ms / 2;
+    return waiting->bytes.len - waiting->taken < UNJOURNALLED_BYTES_MAX;
+}
+
+bool keyspace_records_keep_up(const struct keyspace *ks)
+{
+    return projector_lag_ms(ks) < ks->config.record_lag_ms / 2;
 }
 
 void keyspace_restart_deadlines(struct keyspace *ks)

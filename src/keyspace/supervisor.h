@@ -47,8 +47,9 @@ void keyspace_journal_clear(struct keyspace *ks);
 /* Counts of keyspace_journal_effects and keyspace_journal_clear, in this epoch. */
 uint64_t keyspace_effects_journalled(const struct keyspace *ks);
 uint64_t keyspace_effects_applied(const struct keyspace *ks);
-/* Whether the journal and the records are keeping up with such effects. */
-bool keyspace_takes_effects(const struct keyspace *ks);
+/* Whether the journal is keeping up with such effects; and whether the records are. */
+bool keyspace_has_room_for_effects(const struct keyspace *ks);
+bool keyspace_records_keep_up(const struct keyspace *ks);
 /* For the sequencer: every session and lease gets its whole timeout again. */
 void keyspace_restart_deadlines(struct keyspace *ks);
 

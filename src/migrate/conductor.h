@@ -67,6 +67,7 @@ struct conductor {
     uint64_t step_deadline_ms;
     uint64_t changes_at_mark;
     uint64_t marks_spoilt;
+    bool was_renumbered;
 };
 
 struct migration {

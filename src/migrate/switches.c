@@ -61,6 +61,7 @@ void switch_begin(struct migration *m, const struct migration_order *order, enum
     c->order.argument = (struct slice){0};
     c->step = first;
     c->marks_spoilt = 0;
+    c->was_renumbered = c->staged.now.renumbered;
     c->step_deadline_ms = migration_now_ms(m) + PREPARING_MS;
 }
 
@@ -174,7 +175,13 @@ static void advance_rollback(struct migration *m)
     struct legacy *l = m->legacy;
     int64_t behind = keyspace_backlog(m->ks, s->reversed).end - l->reverse.position +
                      (int64_t)l->reverse.owed_revisions;
-    if (c->step == STEP_CATCHING_UP && l->reverse.in_touch && behind <= CAUGHT_UP_TRANSACTIONS) {
+    l->reverse.may_be_renumbered = c->was_renumbered;
+    if (l->reverse.renumbered && !c->was_renumbered) {
+        s->renumbered = true;
+        switch_fail(m, "the legacy cluster's revisions have turned out not to be ours, so a "
+                       "rollback would end more than was said");
+    } else if (c->step == STEP_CATCHING_UP && l->reverse.in_touch &&
+               behind <= CAUGHT_UP_TRANSACTIONS) {
         begin_holding(m, MIGRATION_ROLLBACK, STEP_LEAVING);
     } else if (c->step == STEP_LEAVING && !s->frozen && !straggler(c)) {
         s->frozen = true;

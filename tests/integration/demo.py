@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness import EmbeddedStore, Oxbridge, binary, run
 from migration.sources import PATIENT, Source, wait_until_unblocked
-from migration.workloads import WORKERS, Load
+from migration.workloads import WORKERS, Load, login_flags
 
 
 def demonstrate(name, protocol, directory):
@@ -16,7 +16,8 @@ def demonstrate(name, protocol, directory):
         load.go_on()
         print(f"{len(load.workers)} clients count, lock and watch on {name} itself.")
         store, log = EmbeddedStore(directory / protocol), directory / f"{protocol}.log"
-        with contextlib.closing(Oxbridge(store, log, [protocol], **source.flags).start()) as proxy:
+        flags = source.flags | login_flags(protocol, directory)
+        with contextlib.closing(Oxbridge(store, log, [protocol], **flags).start()) as proxy:
             load.move_to([proxy.ports[protocol]])
             print(f"They have reconnected to oxbridge serve --{protocol}-source, as they were.")
             for action in ("start", "cutover", "finish"):

@@ -68,7 +68,7 @@ void etcd_comparison_advance(struct etcd_mirror *m)
         legacy_now_ms(l) < m->next_comparison_ms || !legacy_may_read(l))
         return;
     if (!m->comparing) {
-        m->comparing = true;
+        m->comparing = m->doubts_all_leases = true;
         m->compared_from.len = l->mirror.compared = 0;
     }
     struct kv_scan scan = kv_scan_begin(

@@ -47,7 +47,7 @@ enum status etcd_legacy_open(struct etcd_server *s, struct error *err)
     s->front_end.legacy = &e->legacy;
     enum status status = legacy_init(&e->legacy, true, random_next(&s->random), err);
     etcd_relay_init(e);
-    etcd_learning_init(e, random_next(&s->random));
+    etcd_legacy_tokens_init(e, random_next(&s->random));
     etcd_source_open(e);
     log_info("until cutover, etcd at %s sees this proxy's certificate in place of each client's: "
              "one that has no token acts as the user that it names",
@@ -68,7 +68,8 @@ void etcd_legacy_free(struct legacy *l)
     if (!l)
         return;
     etcd_relay_fini(etcd_legacy_of(l));
-    etcd_learning_fini(etcd_legacy_of(l));
+    buf_fini(&etcd_legacy_of(l)->sample_request);
+    buf_fini(&etcd_legacy_of(l)->sample_response);
     legacy_fini(l);
     free(etcd_legacy_of(l));
 }

@@ -1,6 +1,7 @@
 /* A live migration from etcd: the relay, the mirror and reverse writes. */
 #pragma once
 
+#include "base/key_notes.h"
 #include "etcd/server/server.h"
 #include "net/grpc_client.h"
 
@@ -21,8 +22,11 @@ struct etcd_legacy {
     /* relay.c */
     struct map methods;
     struct list calls;
-    /* learning.c */
+    /* tokens.c */
     struct map tokens;
+    uint64_t tokens_swept_ms;
+    struct list trials;
+    /* learning.c */
     struct buf sample_request, sample_response;
 
     struct etcd_mirror *mirror;
@@ -52,6 +56,7 @@ struct source_answer {
     const char *why;
     struct slice response;
     int64_t tag;
+    void *context;
 };
 
 void etcd_source_open(struct etcd_legacy *e);
@@ -62,6 +67,10 @@ void etcd_source_failed(struct etcd_legacy *e, size_t member);
 void etcd_source_call(struct etcd_legacy *e, struct list *calls, const char *method,
                       const ProtobufCMessage *request, int64_t tag,
                       void (*done)(struct etcd_legacy *, const struct source_answer *));
+/* The same under a client's token. */
+void etcd_source_call_as(struct etcd_legacy *e, struct slice token, struct list *calls,
+                         const char *method, const ProtobufCMessage *request, void *context,
+                         void (*done)(struct etcd_legacy *, const struct source_answer *));
 /* Their `done` is not called. */
 void etcd_source_cancel(struct list *calls);
 void etcd_source_stream(struct etcd_legacy *e, struct grpc_stream *stream, const char *method);
@@ -77,14 +86,19 @@ const struct etcd_method *etcd_relay_method(struct etcd_server *s, const struct 
 void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before);
 bool etcd_relay_drained(struct legacy *l);
 void etcd_relay_end_all(struct etcd_legacy *e);
+/* Ends the watch and keep-alive streams on a member that has gone silent, so that they move. */
+void etcd_relay_leave(struct etcd_legacy *e, size_t member);
 
 /* relay_watch.c: what a relayed watch stream has been told. */
 
 struct relayed_watches {
     struct spool creating; /* requests that have no answer yet */
     struct map watchers;
-    size_t awaited; /* answers to creates and cancels */
+    size_t awaited;             /* answers to creates and cancels */
+    struct map cancelled_early; /* ids, while their creates have no answer */
     bool mid_revision;
+    bool owes_progress;
+    int64_t creates_sent, creates_answered;
     int64_t next_id;
     uint64_t slowed_ms; /* when the client last made the source wait */
 };
@@ -98,11 +112,18 @@ void relayed_watches_resume(struct relayed_watches *w, struct etcd_server *s, st
 
 /* learning.c */
 
-void etcd_learning_init(struct etcd_legacy *e, uint64_t seed);
-void etcd_learning_fini(struct etcd_legacy *e);
 /* A call with one request has succeeded. */
-void etcd_learn(struct etcd_legacy *e, const struct etcd_method *method, struct slice token,
-                struct slice request, struct slice response);
+void etcd_learn(struct etcd_legacy *e, const struct etcd_method *method, struct slice request,
+                struct slice response);
+
+/* tokens.c */
+
+void etcd_legacy_tokens_init(struct etcd_legacy *e, uint64_t seed);
+void etcd_legacy_tokens_fini(struct etcd_legacy *e);
+void etcd_token_used(struct etcd_legacy *e, struct slice token);
+void etcd_token_issued(struct etcd_legacy *e, struct slice token, struct slice user);
+/* True once none is left to be tried. */
+bool etcd_try_tokens(struct etcd_legacy *e);
 void etcd_write_census(struct legacy *l, struct buf *out);
 void etcd_write_flip(struct legacy *l, const struct slice *censuses, size_t count,
                      struct buf *effects);

@@ -1,7 +1,7 @@
 /* Marks: a linearizable read, and once the copy has its revision, what no watch tells of. Leases
  * are listed after the read and on the same member, so one that ends meanwhile counts as a change.
  */
-#include "base/key_notes.h"
+
 #include "etcd/legacy/mirror.h"
 
 enum {
@@ -14,6 +14,7 @@ void etcd_marks_cancel(struct etcd_mirror *m)
 {
     etcd_source_cancel(&m->checks);
     grpc_stream_cancel(&m->probe);
+    m->doubts_all_leases |= m->unknown_leases.len || m->leases_asked;
     buf_fini(&m->unknown_leases);
     m->leases_asked = 0;
     m->mark = MARK_NONE;
@@ -55,12 +56,13 @@ static void lease_described(struct etcd_legacy *e, const struct source_answer *a
     m->leases_asked--;
     const Etcdserverpb__LeaseTimeToLiveResponse *r =
         response_of(m, a, ETCD_TYPE(lease_time_to_live_response), &memory);
-    if (r && r->grantedttl > 0) {
+    const struct kv_lease *ours = map_get(&m->kv->leases, key_notes_key(&a->tag));
+    if (r && r->grantedttl > 0 && !(ours && ours->applied_ttl_s == r->grantedttl)) {
         struct buf effects = etcd_begin_effects(m, ETCD_ITEM_GRANT);
         etcd_lease_item_encode(&effects, &(struct etcd_lease_item){a->tag, r->grantedttl});
         etcd_end_effects(m, &effects);
         m->legacy->mirror.changes++;
-    } else if (r) {
+    } else if (r && r->grantedttl <= 0) {
         end_lease(m, a->tag);
     }
     arena_fini(&memory);
@@ -90,8 +92,14 @@ static void leases_listed(struct etcd_legacy *e, const struct source_answer *a)
         struct slice id = key_notes_key(&r->leases[i]->id);
         const struct kv_lease *ours = map_get(&m->kv->leases, id);
         key_notes_hold(&theirs, id);
-        if (r->leases[i]->id && (!ours || ours->applied_ttl_s == ETCD_LEASE_TTL_S_UNKNOWN))
+        if (r->leases[i]->id &&
+            (!ours || ours->applied_ttl_s == ETCD_LEASE_TTL_S_UNKNOWN || map_get(&m->granted, id) ||
+             (m->doubts_all_leases && !m->legacy->sparing)))
             buf_append(&m->unknown_leases, id);
+    }
+    if (r) {
+        key_notes_forget_below(&m->granted, (int64_t)m->thorough_ms);
+        m->doubts_all_leases &= m->legacy->sparing;
     }
     const struct kv_lease *ours;
     map_for_each (ours, &m->kv->leases)
@@ -138,9 +146,9 @@ static void auth_described(struct etcd_legacy *e, const struct source_answer *a)
     struct etcd_mirror *m = e->mirror;
     const struct etcd_control *ours = etcd_control_of(e->server);
     struct arena memory = {0};
-    m->auth_has_revision = a->code != GRPC_UNIMPLEMENTED;
     const Etcdserverpb__AuthStatusResponse *r =
-        m->auth_has_revision ? response_of(m, a, ETCD_TYPE(auth_status_response), &memory) : NULL;
+        a->code != GRPC_UNIMPLEMENTED ? response_of(m, a, ETCD_TYPE(auth_status_response), &memory)
+                                      : NULL;
     m->auth_differs |= ours->auth_enabled != (r ? r->enabled != 0 : e->token.len > 0) ||
                        (r && (ours->users.count || ours->roles.count) &&
                         (int64_t)r->authrevision != ours->auth_revision);

@@ -237,7 +237,7 @@ void etcd_mirror_advance(struct legacy *l)
     if (m->watch.exchange)
         http_pause(m->watch.exchange, m->heard < m->history_end
                                           ? !legacy_may_read(l)
-                                          : !keyspace_takes_effects(l->ks) && !l->sparing);
+                                          : !keyspace_has_room_for_effects(l->ks));
     if (legacy_now_ms(l) < m->retry_ms || !m->source->logged_in || !preflight(m))
         return;
     if (m->listing && list_empty(&m->pages) && legacy_may_read(l))
@@ -266,6 +266,8 @@ void etcd_mirror_start(struct legacy *l, bool resumes)
     list_init(&m->pages);
     list_init(&m->checks);
     list_init(&m->comparisons);
+    key_notes_init(&m->granted, m->kv->leases.seed);
+    m->doubts_all_leases = true;
     m->heard = m->kv->revision;
     m->watch_from = m->heard + 1;
     if (!resumes)
@@ -279,9 +281,33 @@ void etcd_mirror_stop(struct legacy *l)
     buf_fini(&m->next_key);
     buf_fini(&m->compared_from);
     buf_fini(&m->compared_to);
+    key_notes_fini(&m->granted);
     free(m->revisions);
     free(m);
     etcd_legacy_of(l)->mirror = NULL;
+}
+
+static bool hides_auth_changes(const struct etcd_mirror *m)
+{
+    return strncmp(m->source->version, "3.4.", strlen("3.4.")) == 0;
+}
+
+/* The seed's token key is taken away, which says so for good and on every proxy. */
+static void outdate_seed(struct etcd_mirror *m)
+{
+    struct etcd_control control = m->kv->control->document;
+    control.token_key = SLICE("");
+    struct buf effects = etcd_begin_effects(m, ETCD_ITEM_CONTROL);
+    size_t start = jute_begin_buffer(&effects);
+    etcd_control_encode(&effects, &control);
+    jute_end_buffer(&effects, start);
+    etcd_end_effects(m, &effects);
+}
+
+static bool has_outdated_seed(const struct etcd_mirror *m)
+{
+    const struct etcd_control *c = &m->kv->control->document;
+    return (c->users.count || c->roles.count) && !c->token_key.len;
 }
 
 void etcd_mirror_take_report(struct legacy *l, struct slice news, struct slice census)
@@ -290,10 +316,16 @@ void etcd_mirror_take_report(struct legacy *l, struct slice news, struct slice c
     struct etcd_mirror *m = etcd_legacy_of(l)->mirror;
     for (struct jute_reader in = jute_reader_of(news, NULL); in.rest.len;) {
         uint8_t kind = jute_read_byte(&in);
+        int64_t number = jute_read_long(&in);
         if (kind == ETCD_NEWS_WRITE)
-            etcd_bypass_claim(m, jute_read_long(&in));
-        m->auth_touched |= kind == ETCD_NEWS_AUTH;
-        m->next_comparison_ms = kind == ETCD_NEWS_MISMATCH ? 0 : m->next_comparison_ms;
+            etcd_bypass_claim(m, number);
+        else if (kind == ETCD_NEWS_GRANT)
+            key_notes_hold(&m->granted, key_notes_key(&number))->number = (int64_t)legacy_now_ms(l);
+        else if (kind == ETCD_NEWS_AUTH && hides_auth_changes(m) &&
+                 m->kv->control->document.token_key.len)
+            outdate_seed(m);
+        else if (kind == ETCD_NEWS_MISMATCH)
+            m->next_comparison_ms = 0;
     }
 }
 
@@ -303,21 +335,29 @@ enum status etcd_mirror_take_seed(struct legacy *l, struct slice seed, struct er
     struct kv_control *control = seed.len <= ETCD_CONTROL_BYTES_MAX ? kv_control_new(seed) : NULL;
     if (!control)
         return error_set(err, ST_INVALID, "the seed is not one of an etcd");
+    bool is_old = has_outdated_seed(m) &&
+                  control->document.auth_revision <= m->kv->control->document.auth_revision;
     kv_control_free(control);
+    if (is_old)
+        return error_set(err, ST_CONFLICT, "users or roles have changed since that seed was taken");
     struct buf effects = etcd_begin_effects(m, ETCD_ITEM_CONTROL);
     jute_write_buffer(&effects, seed);
     etcd_end_effects(m, &effects);
-    m->auth_touched = false;
+
     return ST_OK;
 }
 
 void etcd_mirror_examine(struct legacy *l, struct findings *f)
 {
     const struct etcd_mirror *m = etcd_legacy_of(l)->mirror;
-    if (m->auth_differed || (m->auth_touched && !m->auth_has_revision))
+    if (m->auth_differed || has_outdated_seed(m))
         findings_add(f, &f->blockers,
                      "the source's users, roles or passwords would be lost: give `migrate start` a "
                      "--seed that is newer than the last change to them");
+    else if (hides_auth_changes(m) && m->kv->control->document.users.count)
+        findings_add(f, &f->warnings,
+                     "etcd 3.4 does not show whether passwords or permissions have changed between "
+                     "taking the seed and giving it");
     if (m->kv->bytes > m->kv->rules.quota_bytes)
         findings_add(f, &f->blockers, "the copy has %zu bytes, which is over --quota-backend-bytes",
                      (size_t)m->kv->bytes);

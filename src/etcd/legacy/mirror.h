@@ -41,10 +41,11 @@ struct etcd_mirror {
     uint64_t mark_ms, thorough_ms, mark_number, mark_effects;
     int64_t mark_revision;
     struct buf unknown_leases;
+    struct map granted; /* ids of leases whose TTLs may have changed */
+    bool doubts_all_leases;
     size_t leases_asked;
     struct grpc_stream probe; /* for the compaction revision */
-    bool auth_differs, auth_differed, auth_has_revision;
-    bool auth_touched;
+    bool auth_differs, auth_differed;
 
     /* comparison.c */
     struct list comparisons;

@@ -8,7 +8,8 @@
 #include "etcd/legacy/legacy.h"
 
 enum {
-    REQUESTS_IN_FLIGHT = 4096 /* a stream */
+    REQUESTS_IN_FLIGHT = 4096, /* a stream */
+    CONTENDERS_TTL_S = 60,     /* etcd's own, for one that names no lease */
 };
 
 enum call_kind {
@@ -35,6 +36,7 @@ struct relayed {
     struct rpc_call *rpc; /* NULL once the client has gone, or has been handed over */
     size_t member;
     bool sent;
+    bool granting; /* the lease that a contender lacks, so that we know which key is its own */
     struct buf token, request;
     size_t renewals;
     struct relayed_watches watches;
@@ -105,7 +107,7 @@ static void finish(struct relayed *r, enum grpc_code code, const char *why)
 
 static bool is_answered(const struct relayed *r)
 {
-    return !r->renewals && !r->watches.awaited && !r->watches.mid_revision;
+    return !r->granting && !r->renewals && !r->watches.awaited && !r->watches.mid_revision;
 }
 
 static void regulate(struct relayed *r)
@@ -137,10 +139,26 @@ static void send_members(struct relayed *r, struct slice response)
     buf_fini(&out);
 }
 
+static void send_request(struct relayed *r);
+
+static void take_lease(struct relayed *r, struct slice response)
+{
+    protobuf_write_number(&r->request, FIELD_LEASE_ID,
+                          (int64_t)etcd_field_of(response, FIELD_LEASE_ID).value);
+    grpc_stream_cancel(&r->upstream);
+    r->granting = r->sent = false;
+    if (mode_of(r) == RELAY_ON)
+        send_request(r);
+}
+
 static void answered(struct grpc_stream *upstream, struct slice response)
 {
     struct relayed *r = CONTAINER_OF(upstream, struct relayed, upstream);
     const struct etcd_method *local = r->method->local;
+    if (r->granting) {
+        take_lease(r, response);
+        return;
+    }
     if (r->withholding) {
         buf_append(spool_begin(&r->withheld), response);
         spool_end(&r->withheld);
@@ -151,7 +169,7 @@ static void answered(struct grpc_stream *upstream, struct slice response)
     else if (r->method->kind == CALL_KEEP_ALIVE)
         r->renewals -= r->renewals > 0;
     else if (r->method->kind <= CALL_WRITE)
-        etcd_learn(r->legacy, local, buf_slice(&r->token), buf_slice(&r->request), response);
+        etcd_learn(r->legacy, local, buf_slice(&r->request), response);
     else if (local->response == ETCD_TYPE(leader_response))
         r->observed = (int64_t)etcd_field_of(etcd_field_of(response, FIELD_LEADER_KV).bytes,
                                              FIELD_KV_MOD_REVISION)
@@ -194,15 +212,24 @@ static void open_upstream(struct relayed *r)
         metadata[count++] = (struct http_header){SLICE("hasleader"), SLICE("true")};
     r->sent = true;
     r->member = e->current;
-    grpc_stream_open(&r->upstream, &e->members[r->member], r->method->local->rpc.path, metadata,
-                     count);
+    grpc_stream_open(&r->upstream, &e->members[r->member],
+                     r->granting ? "/etcdserverpb.Lease/LeaseGrant" : r->method->local->rpc.path,
+                     metadata, count);
 }
 
 static void send_request(struct relayed *r)
 {
-    etcd_advise(&r->legacy->legacy.advice, r->method->local->request, buf_slice(&r->request));
+    Etcdserverpb__LeaseGrantRequest grant = ETCDSERVERPB__LEASE_GRANT_REQUEST__INIT;
+    grant.ttl = CONTENDERS_TTL_S;
+    r->granting = r->method->kind == CALL_BLOCKING && !r->rpc->method->server_streams &&
+                  !etcd_field_of(buf_slice(&r->request), FIELD_LEASE_ID).value;
     open_upstream(r);
-    grpc_stream_send_bytes(&r->upstream, buf_slice(&r->request));
+    if (r->granting) {
+        grpc_stream_send(&r->upstream, &grant.base);
+    } else {
+        etcd_advise(&r->legacy->legacy.advice, r->method->local->request, buf_slice(&r->request));
+        grpc_stream_send_bytes(&r->upstream, buf_slice(&r->request));
+    }
     grpc_stream_end_input(&r->upstream);
 }
 
@@ -216,6 +243,7 @@ static struct relayed *begin(struct rpc_call *rpc)
                           .rpc = rpc};
     *(struct relayed **)rpc->state = r;
     buf_set(&r->token, etcd_token_of(rpc->exchange));
+    etcd_token_used(r->legacy, buf_slice(&r->token));
     relayed_watches_init(&r->watches, s->token_uses.seed);
     list_append(&r->legacy->calls, &r->link);
     return r;
@@ -266,6 +294,7 @@ static void next_request(struct rpc_call *rpc, struct slice request)
     } else {
         r->renewals++;
     }
+    etcd_token_used(r->legacy, buf_slice(&r->token));
     grpc_stream_send_bytes(&r->upstream, request);
     regulate(r);
 }
@@ -349,6 +378,15 @@ void etcd_relay_end_all(struct etcd_legacy *e)
         finish(relayed_at(link), stopped.code, stopped.message);
 }
 
+void etcd_relay_leave(struct etcd_legacy *e, size_t member)
+{
+    list_for_each (link, &e->calls) {
+        struct relayed *r = relayed_at(link);
+        if (r->member == member && r->method->local->rpc.client_streams && !r->withholding)
+            finish(r, GRPC_UNAVAILABLE, etcd_status_of(ETCD_TIMED_OUT).message);
+    }
+}
+
 void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before)
 {
     struct etcd_legacy *e = etcd_legacy_of(l);
@@ -377,7 +415,7 @@ bool etcd_relay_drained(struct legacy *l)
         if (r->sent && !r->withholding && r->method->kind != CALL_LONG && !is_abandoned_contender)
             return false;
     }
-    return true;
+    return etcd_try_tokens(e);
 }
 
 static struct slice path_of(const void *method)

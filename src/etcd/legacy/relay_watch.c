@@ -2,6 +2,7 @@
  * the revision after the last that it was sent. */
 #include "base/memory.h"
 #include "etcd/legacy/legacy.h"
+#include "etcd/server/watch.h"
 
 enum {
     /* One that began in the past, or was slowed, is taken to have caught up after this long. */
@@ -29,6 +30,7 @@ static struct relayed_watcher *find(const struct relayed_watches *w, int64_t id)
 void relayed_watches_init(struct relayed_watches *w, uint64_t seed)
 {
     map_init(&w->watchers, id_of, seed);
+    key_notes_init(&w->cancelled_early, seed);
 }
 
 void relayed_watches_fini(struct relayed_watches *w)
@@ -37,7 +39,19 @@ void relayed_watches_fini(struct relayed_watches *w)
     map_for_each (watcher, &w->watchers)
         free(watcher);
     map_fini(&w->watchers);
+    key_notes_fini(&w->cancelled_early);
     spool_fini(&w->creating);
+}
+
+static void cancel(struct relayed_watches *w, int64_t id)
+{
+    struct relayed_watcher *watcher = find(w, id);
+    if (watcher) {
+        w->awaited += !watcher->cancelling;
+        watcher->cancelling = true;
+    } else if (w->cancelled_early.count < w->awaited) {
+        key_notes_hold(&w->cancelled_early, key_notes_key(&id))->number = w->creates_sent;
+    }
 }
 
 void relayed_watches_request(struct relayed_watches *w, struct slice request)
@@ -45,16 +59,17 @@ void relayed_watches_request(struct relayed_watches *w, struct slice request)
     struct arena memory = {0};
     const Etcdserverpb__WatchRequest *r =
         protobuf_decode(ETCD_TYPE(watch_request), request, &memory);
-    struct relayed_watcher *watcher;
     if (r && r->request_union_case == ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CREATE_REQUEST) {
         protobuf_encode(spool_begin(&w->creating), &r->create_request->base);
         spool_end(&w->creating);
         w->awaited++;
+        w->creates_sent++;
     } else if (r &&
-               r->request_union_case == ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CANCEL_REQUEST &&
-               (watcher = find(w, r->cancel_request->watch_id))) {
-        w->awaited += !watcher->cancelling;
-        watcher->cancelling = true;
+               r->request_union_case == ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CANCEL_REQUEST) {
+        cancel(w, r->cancel_request->watch_id);
+    } else if (r && r->request_union_case ==
+                        ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_PROGRESS_REQUEST) {
+        w->owes_progress = true;
     }
     arena_fini(&memory);
 }
@@ -71,6 +86,9 @@ static void add(struct relayed_watches *w, int64_t id, struct slice request, int
     map_add(&w->watchers, watcher);
     if (!etcd_field_of(request, FIELD_CREATE_ID).value)
         w->next_id = id + 1;
+    const struct key_note *cancelled = map_get(&w->cancelled_early, key_notes_key(&id));
+    if (cancelled && cancelled->number >= w->creates_answered)
+        cancel(w, id);
 }
 
 void relayed_watches_response(struct relayed_watches *w, struct slice response, uint64_t now_ms)
@@ -86,8 +104,13 @@ void relayed_watches_response(struct relayed_watches *w, struct slice response, 
     if (fields[FIELD_WATCH_CREATED].value && !spool_empty(&w->creating)) {
         struct slice request = spool_take(&w->creating);
         w->awaited--;
+        w->creates_answered++;
         if (!fields[FIELD_WATCH_CANCELED].value && !watcher)
             add(w, id, request, etcd_header_field(response, FIELD_HEADER_REVISION), now_ms);
+        if (spool_empty(&w->creating))
+            key_notes_fini(&w->cancelled_early);
+    } else if (id == PROGRESS_WATCH_ID) {
+        w->owes_progress = false;
     } else if (watcher && fields[FIELD_WATCH_CANCELED].value) {
         w->awaited -= watcher->cancelling;
         map_remove(&w->watchers, watcher);
@@ -117,4 +140,9 @@ void relayed_watches_resume(struct relayed_watches *w, struct etcd_server *s, st
         arena_reset(&memory);
     }
     arena_fini(&memory);
+    struct buf request = {0};
+    protobuf_write_item(&request, FIELD_REQUEST_PROGRESS, SLICE(""));
+    if (w->owes_progress)
+        rpc->method->message(rpc, buf_slice(&request));
+    buf_fini(&request);
 }

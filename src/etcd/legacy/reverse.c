@@ -1,7 +1,8 @@
 /* Replays the backlog on the legacy cluster, one revision for each of ours, and keeps its leases
  * alive. Each Txn compares and moves the marker, so a crash repeats nothing, two sequencers cannot
  * both write, and one that overtakes another does nothing and is sent again. Grants, revokes and
- * compactions cannot be guarded, and are harmless to repeat.
+ * compactions cannot be guarded, and are harmless to repeat. Nor can the keys of a revision that
+ * etcd refuses as one Txn, which go one by one.
  *
  * If the numbers part, as when a lease expires there, locks cannot be trusted to keep their order.
  * A rollback then revokes every lease and compacts, so that clients start afresh. */
@@ -16,6 +17,7 @@ enum {
     RENEWAL_MS = 500,
     STUCK_RETRY_MS = 1000,
     TXNS_AT_ONCE = 32,
+    LOOK_AHEAD_BYTES = 4 * MIB, /* for leases that are yet to be revoked there */
 };
 
 enum ending {
@@ -34,6 +36,10 @@ struct etcd_reverse {
     struct list calls;
     struct buf marker; /* its value there; empty if it has none */
     int64_t window_start;
+    bool in_pieces; /* the next transaction */
+    size_t pieces_done;
+    uint64_t
+        look_ms; /* when its revision is next compared with ours, while there is nothing to write */
     int64_t revisions[TXNS_AT_ONCE]; /* that the Txns on their way should make */
     int64_t legacy_revision;
     uint64_t retry_ms;
@@ -114,12 +120,15 @@ static void marker_read(struct etcd_legacy *e, const struct source_answer *a)
         lose_touch(r, "our marker", "it is not where the reverse writes have left it");
         return;
     }
+    r->in_pieces &= l->reverse.position >= (int64_t)position;
     l->reverse.position = MAX(l->reverse.position, (int64_t)position);
     l->reverse.in_touch = true;
-    l->trouble.status = ST_OK;
-    if (r->ending == ENDING_READ && l->reverse.position == keyspace_backlog(l->ks, 0).end) {
+    r->look_ms = legacy_now_ms(l) + RENEWAL_MS;
+    if (l->reverse.position == keyspace_backlog(l->ks, 0).end) {
+        l->trouble.status = ST_OK;
         l->reverse.renumbered |= r->legacy_revision != e->server->kv->revision;
-        r->ending = l->reverse.renumbered ? ENDING_LIST : ENDING_RENEW;
+        if (r->ending == ENDING_READ)
+            r->ending = l->reverse.renumbered ? ENDING_LIST : ENDING_RENEW;
     }
     go_on(r);
 }
@@ -189,15 +198,58 @@ static void grant_again(struct etcd_reverse *r, int64_t position)
     buf_fini(&t.versions);
 }
 
+static bool is_refused_for_its_shape(const struct source_answer *a)
+{
+    return a->code && (strstr(a->why, "too large") || strstr(a->why, "larger than max") ||
+                       strstr(a->why, "too many operations") || strstr(a->why, "duplicate key"));
+}
+
+/* The tag is the revision that it should make if it is the last piece, and otherwise 0. */
+static void piece_done(struct etcd_legacy *e, const struct source_answer *a)
+{
+    struct etcd_reverse *r = e->reverse;
+    struct reverse_status *status = &r->legacy->reverse;
+    if (a->code == GRPC_NOT_FOUND) {
+        grant_again(r, status->position);
+    } else if (a->code) {
+        lose_touch(r, "a write", a->why);
+    } else if (a->tag) {
+        status->renumbered |= etcd_header_field(a->response, FIELD_HEADER_REVISION) != a->tag;
+        status->position++;
+        r->in_pieces = false;
+    } else {
+        r->pieces_done++;
+    }
+    go_on(r);
+}
+
+static void send_piece(struct etcd_reverse *r, const struct transaction *t)
+{
+    const struct etcd_version_item *v =
+        (const struct etcd_version_item *)t->versions.data + r->pieces_done;
+    int64_t tag = r->pieces_done + 1 == t->versions.len / sizeof *v ? t->revision : 0;
+    Etcdserverpb__PutRequest put = ETCDSERVERPB__PUT_REQUEST__INIT;
+    Etcdserverpb__DeleteRangeRequest removal = ETCDSERVERPB__DELETE_RANGE_REQUEST__INIT;
+    put.key = removal.key = protobuf_bytes(v->key);
+    put.value = protobuf_bytes(v->value);
+    put.lease = v->lease;
+    etcd_source_call(r->source, &r->calls, v->version ? "KV/Put" : "KV/DeleteRange",
+                     v->version ? &put.base : &removal.base, tag, piece_done);
+}
+
 static void txn_done(struct etcd_legacy *e, const struct source_answer *a)
 {
     struct etcd_reverse *r = e->reverse;
     struct reverse_status *status = &r->legacy->reverse;
     if (a->code == GRPC_NOT_FOUND && a->tag >= status->position) {
         grant_again(r, a->tag);
+    } else if (is_refused_for_its_shape(a)) {
+        r->in_pieces |= a->tag == r->window_start;
+        r->pieces_done = 0;
     } else if (a->code) {
         lose_touch(r, "a Txn", a->why);
     } else if (etcd_field_of(a->response, FIELD_TXN_SUCCEEDED).value) {
+        r->legacy->trouble.status = ST_OK;
         status->renumbered |= etcd_header_field(a->response, FIELD_HEADER_REVISION) !=
                               r->revisions[a->tag - r->window_start];
         if (a->tag >= status->position)
@@ -245,8 +297,10 @@ static void send_next(struct etcd_reverse *r)
          more && backlog.rest.len && at < r->window_start + TXNS_AT_ONCE; at++) {
         struct transaction t;
         parse(jute_read_buffer(&backlog), &t);
-        more = t.versions.len && !t.revoked;
-        if (more)
+        more = t.versions.len && !t.revoked && !r->in_pieces;
+        if (r->in_pieces)
+            send_piece(r, &t);
+        else if (more)
             send_txn(r, &t, at, &marker);
         else if (at == r->window_start && (t.granted.id || t.revoked || t.compacted))
             send_unguarded(r, &t, at + 1);
@@ -261,8 +315,12 @@ static void send_next(struct etcd_reverse *r)
 
 static void renewed(struct grpc_stream *stream, struct slice response)
 {
-    (void)response;
     struct etcd_reverse *r = CONTAINER_OF(stream, struct etcd_reverse, renewals);
+    int64_t id = (int64_t)etcd_field_of(response, FIELD_LEASE_ID).value;
+    const struct kv_lease *ours = map_get(&r->source->server->kv->leases, key_notes_key(&id));
+    bool all_end = r->ending && r->legacy->reverse.renumbered;
+    if (!etcd_field_of(response, FIELD_LEASE_TTL).value && ours && ours->applied_ttl_s && !all_end)
+        send_unguarded(r, &(struct transaction){.granted = {id, ours->applied_ttl_s}}, 0);
     r->renewals_owed -= r->renewals_owed > 0;
     r->renewed_ms = legacy_now_ms(r->legacy);
 }
@@ -298,7 +356,8 @@ static void renew(struct etcd_reverse *r, bool all)
             renew_lease(r, l->id);
     struct jute_reader backlog =
         jute_reader_of(keyspace_backlog(r->legacy->ks, r->legacy->reverse.position).bytes, NULL);
-    while (backlog.rest.len) {
+    for (size_t all_bytes = backlog.rest.len;
+         backlog.rest.len && all_bytes - backlog.rest.len < LOOK_AHEAD_BYTES;) {
         struct transaction t;
         parse(jute_read_buffer(&backlog), &t);
         if (t.revoked)
@@ -329,7 +388,11 @@ static void continue_ending(struct etcd_reverse *r)
     const Etcdserverpb__Empty nothing = ETCDSERVERPB__EMPTY__INIT;
     Etcdserverpb__PutRequest put = ETCDSERVERPB__PUT_REQUEST__INIT;
     put.key = protobuf_bytes(SLICE(ETCD_REVERSE_MARKER));
+    if (r->ending == ENDING_ADVANCE)
+        write_marker(r, r->legacy->reverse.position, &r->marker);
     put.value = protobuf_bytes(buf_slice(&r->marker));
+    if (r->legacy->reverse.renumbered && !r->legacy->reverse.may_be_renumbered)
+        return; /* the rollback is about to be called off */
     if (r->ending == ENDING_READ) {
         read_marker(r);
     } else if (r->ending == ENDING_LIST) {
@@ -372,6 +435,8 @@ static void advance(struct timer *timer)
         send_next(r);
     else if (r->ending)
         continue_ending(r);
+    else if (now_ms >= r->look_ms)
+        read_marker(r);
 }
 
 void etcd_reverse_start(struct legacy *l)

@@ -5,8 +5,8 @@
 #include "etcd/legacy/legacy.h"
 
 enum {
-    POLL_MS = 1000,
-    POLL_WAIT_MS = 3000,
+    POLL_MS = 500,
+    POLL_WAIT_MS = 2500,
     CALL_WAIT_MS = 60000,
 };
 
@@ -18,6 +18,7 @@ struct source_call {
     struct timer timer;
     struct buf response;
     int64_t tag;
+    void *context;
     void (*done)(struct etcd_legacy *, const struct source_answer *);
 };
 
@@ -48,13 +49,19 @@ void etcd_source_blame(struct etcd_legacy *e, const char *what, const char *why)
                             : "");
 }
 
-void etcd_source_stream(struct etcd_legacy *e, struct grpc_stream *stream, const char *method)
+static void open_stream(struct etcd_legacy *e, struct slice token, struct grpc_stream *stream,
+                        const char *method)
 {
     char path[64];
     snprintf(path, sizeof path, "/etcdserverpb.%s", method);
     const struct http_header metadata[] = {{SLICE("hasleader"), SLICE("true")},
-                                           {SLICE("token"), buf_slice(&e->token)}};
-    grpc_stream_open(stream, &e->members[e->current], path, metadata, e->token.len ? 2 : 1);
+                                           {SLICE("token"), token}};
+    grpc_stream_open(stream, &e->members[e->current], path, metadata, token.len ? 2 : 1);
+}
+
+void etcd_source_stream(struct etcd_legacy *e, struct grpc_stream *stream, const char *method)
+{
+    open_stream(e, buf_slice(&e->token), stream, method);
 }
 
 /* ---- Calls ---- */
@@ -79,32 +86,52 @@ static void ended(struct grpc_stream *stream, enum grpc_code code, const char *w
     list_remove(&c->link);
     if (code == GRPC_UNAVAILABLE)
         etcd_source_failed(c->legacy, c->member);
-    c->done(c->legacy, &(struct source_answer){code, why, buf_slice(&c->response), c->tag});
+    c->done(c->legacy,
+            &(struct source_answer){code, why, buf_slice(&c->response), c->tag, c->context});
     call_free(c);
 }
 
 static void overdue(struct timer *timer)
 {
-    ended(&CONTAINER_OF(timer, struct source_call, timer)->stream, GRPC_UNAVAILABLE,
-          "it does not answer");
+    struct source_call *c = CONTAINER_OF(timer, struct source_call, timer);
+    struct etcd_legacy *e = c->legacy;
+    size_t member = c->member;
+    ended(&c->stream, GRPC_UNAVAILABLE, "it does not answer");
+    if (member != e->current)
+        etcd_relay_leave(e, member);
+}
+
+static struct source_call *call(struct etcd_legacy *e, struct slice token, struct list *calls,
+                                const char *method, const ProtobufCMessage *request,
+                                void (*done)(struct etcd_legacy *, const struct source_answer *))
+{
+    struct source_call *c = xmalloc(sizeof *c);
+    *c = (struct source_call){.stream = {.message = keep, .ended = ended},
+                              .legacy = e,
+                              .member = e->current,
+
+                              .done = done};
+    list_append(calls, &c->link);
+    timer_init(&c->timer, &e->legacy.loop->scheduler, overdue);
+    timer_start(&c->timer, calls == &e->polls ? POLL_WAIT_MS : CALL_WAIT_MS);
+    open_stream(e, token, &c->stream, method);
+    grpc_stream_send(&c->stream, request);
+    grpc_stream_end_input(&c->stream);
+    return c;
 }
 
 void etcd_source_call(struct etcd_legacy *e, struct list *calls, const char *method,
                       const ProtobufCMessage *request, int64_t tag,
                       void (*done)(struct etcd_legacy *, const struct source_answer *))
 {
-    struct source_call *c = xmalloc(sizeof *c);
-    *c = (struct source_call){.stream = {.message = keep, .ended = ended},
-                              .legacy = e,
-                              .member = e->current,
-                              .tag = tag,
-                              .done = done};
-    list_append(calls, &c->link);
-    timer_init(&c->timer, &e->legacy.loop->scheduler, overdue);
-    timer_start(&c->timer, calls == &e->polls ? POLL_WAIT_MS : CALL_WAIT_MS);
-    etcd_source_stream(e, &c->stream, method);
-    grpc_stream_send(&c->stream, request);
-    grpc_stream_end_input(&c->stream);
+    call(e, buf_slice(&e->token), calls, method, request, done)->tag = tag;
+}
+
+void etcd_source_call_as(struct etcd_legacy *e, struct slice token, struct list *calls,
+                         const char *method, const ProtobufCMessage *request, void *context,
+                         void (*done)(struct etcd_legacy *, const struct source_answer *))
+{
+    call(e, token, calls, method, request, done)->context = context;
 }
 
 void etcd_source_cancel(struct list *calls)
@@ -175,6 +202,7 @@ void etcd_source_close(struct etcd_legacy *e)
 {
     timer_stop(&e->poll);
     etcd_source_cancel(&e->polls);
+    etcd_legacy_tokens_fini(e);
     for (size_t i = 0; i < e->legacy.options->member_count; i++)
         http_client_disconnect(&e->members[i], "it has been let go");
     buf_fini(&e->token);

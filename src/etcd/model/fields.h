@@ -40,6 +40,9 @@ enum {
     FIELD_EVENT_PREVIOUS = 3,
 
     FIELD_LEADER_KV = 2,
+    FIELD_LEASE_ID = 2,  /* of a grant, a Lock and a Campaign, and of the answers about a lease */
+    FIELD_LEASE_TTL = 3, /* of those answers */
+    FIELD_REQUEST_PROGRESS = 3,
     FIELD_AUTHENTICATE_NAME = 1,
     FIELD_AUTHENTICATE_TOKEN = 2,
 };

@@ -46,22 +46,45 @@ void zk_retell_kinds(struct legacy *l)
             tell(l, hint);
 }
 
+/* Most of those have been reaped, and the mirror has heard of the rest. */
+static void forget_older_kinds(struct map *kinds)
+{
+    int64_t first = INT64_MAX;
+    int64_t last = 0;
+    struct map kept;
+    struct zk_hint *hint;
+    map_init(&kept, path_of, kinds->seed);
+    map_for_each (hint, kinds) {
+        first = MIN(first, hint->czxid);
+        last = MAX(last, hint->czxid);
+    }
+    map_for_each (hint, kinds) {
+        if (hint->czxid > first / 2 + last / 2 + 1)
+            map_add(&kept, hint);
+        else
+            free(hint);
+    }
+    map_fini(kinds);
+    *kinds = kept;
+}
+
 static void learn_kind(struct legacy *l, int64_t kind, struct jute_reader *reply)
 {
     struct map *kinds = &zk_legacy_of(l)->kinds;
     struct zk_create2_response made;
     if (!zk_create2_response_decode(reply, &made) || !kind)
         return;
+    if (kinds->count == ZK_LEGACY_KINDS_MAX)
+        forget_older_kinds(kinds);
     struct zk_hint *hint = map_get(kinds, made.path);
-    if (!hint && kinds->count < ZK_LEGACY_KINDS_MAX) {
+    if (!hint) {
         hint = xmalloc(sizeof *hint + made.path.len);
         slice_copy(hint + 1, made.path);
         hint->path = slice_of(hint + 1, made.path.len);
         map_add(kinds, hint);
     }
-    if (hint)
-        *hint = (struct zk_hint){hint->path, made.stat.czxid, kind};
-    tell(l, &(struct zk_hint){made.path, made.stat.czxid, kind});
+    *hint = (struct zk_hint){hint->path, made.stat.czxid, kind};
+    tell(l, hint);
 }
 
 static int64_t kind_of(const struct zk_operation *op)
@@ -80,6 +103,18 @@ static void keep_kinds(struct zk_client *c, int32_t opcode, struct slice body, s
         jute_write_long(kept, kind_of(&ops[i]));
     free(ops);
     arena_reset(&c->server->scratch);
+}
+
+bool zk_makes_ephemeral(struct zk_client *c, int32_t opcode, struct slice body)
+{
+    size_t count;
+    bool found = false;
+    struct zk_operation *ops = zk_decode_write(opcode, body, &c->server->scratch, &count);
+    for (size_t i = 0; i < count; i++)
+        found |= ops[i].flags == ZK_EPHEMERAL || ops[i].flags == ZK_EPHEMERAL_SEQUENTIAL;
+    free(ops);
+    arena_reset(&c->server->scratch);
+    return found;
 }
 
 static void learn_kinds_of_multi(struct legacy *l, struct jute_reader *kinds,
@@ -149,7 +184,7 @@ static void learn_read(struct zk_client *c, int32_t opcode, struct jute_reader *
     bool lists = opcode == ZK_OP_GET_CHILDREN || opcode == ZK_OP_GET_CHILDREN2;
     if (read.watch && (code == ZK_OK || (code == ZK_NO_NODE && opcode == ZK_OP_EXISTS)))
         zk_watch(c, read.path, lists ? ZK_WATCH_CHILDREN : ZK_WATCH_DATA);
-    if (opcode == ZK_OP_GET_DATA && code == ZK_OK && legacy_of(c)->sampling &&
+    if (c->relay && opcode == ZK_OP_GET_DATA && code == ZK_OK && legacy_of(c)->sampling &&
         !random_below(&c->server->random, LEGACY_SAMPLED_ONE_IN))
         sample(c, read.path, body);
 }

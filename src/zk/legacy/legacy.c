@@ -89,6 +89,7 @@ enum status zk_legacy_open(struct zk_server *s, struct error *err)
     z->server = s;
     z->next_member = random_below(&s->random, s->config->legacy.member_count);
     s->front_end.legacy = &z->legacy;
+    zk_absences_init(z, random_next(&s->random));
     zk_learning_init(z, random_next(&s->random));
     log_info("until cutover, ZooKeeper at %s sees this proxy's address and certificate in place of "
              "each client's: ip and x509 ACLs match the proxy, and maxClientCnxns counts all of "
@@ -101,6 +102,7 @@ void zk_legacy_free(struct legacy *l)
 {
     if (!l)
         return;
+    zk_absences_fini(zk_legacy_of(l));
     zk_learning_fini(zk_legacy_of(l));
     legacy_fini(l);
     free(zk_legacy_of(l));

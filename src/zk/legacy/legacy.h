@@ -16,6 +16,7 @@ struct zk_legacy {
     struct zk_server *server;
     size_t next_member;
     uint64_t held_since_ms;
+    struct map away;  /* absences.c's */
     struct map kinds; /* of struct zk_hint, by path */
     struct zk_mirror *mirror;
     struct zk_survey *survey;
@@ -49,6 +50,14 @@ void zk_relay_flush(struct legacy *l, int64_t zxid);
 bool zk_relay_drained(struct legacy *l);
 void zk_relay_write_census(struct legacy *l, struct buf *out);
 
+/* absences.c: sessions that are between connections, which the flip carries over too. */
+
+void zk_absences_init(struct zk_legacy *z, uint64_t seed);
+void zk_absences_fini(struct zk_legacy *z);
+void zk_absence_begin(struct zk_legacy *z, int64_t session, int32_t timeout_ms, uint64_t heard_ms);
+void zk_absence_end(struct zk_legacy *z, int64_t session);
+void zk_absences_write(struct zk_legacy *z, struct buf *census);
+
 /* learning.c: what a connection's traffic says of its watches and identities, and of the nodes. */
 
 void zk_learning_init(struct zk_legacy *z, uint64_t seed);
@@ -59,6 +68,9 @@ void zk_learn_request(struct zk_client *c, int32_t opcode, struct slice body, st
 bool zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
                     const struct zk_reply_header *reply, struct slice body);
 void zk_retell_kinds(struct legacy *l);
+
+/* Whether the request may create an ephemeral. */
+bool zk_makes_ephemeral(struct zk_client *c, int32_t opcode, struct slice body);
 
 /* advice.c */
 void zk_advise(struct advice *a, struct slice frame);

@@ -2,6 +2,7 @@
 #include "zk/legacy/mirror.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 
 enum {
     BARRIER_INTERVAL_MS = 100,
@@ -74,6 +75,7 @@ static void send_barrier(struct zk_mirror *m)
     m->barrier_ms = legacy_now_ms(m->legacy);
     m->barrier_mark = status->marks_wanted;
     m->barrier_on_whole = m->whole;
+    m->barrier_kinds = m->kinds.len;
     if (status->marks_wanted == status->marks_done) {
         zk_link_ask(&m->link, ZK_OP_SYNC, SLICE(""), SLICE("/"), false);
     } else {
@@ -91,6 +93,8 @@ static void settle(struct zk_mirror *m)
     m->barrier = BARRIER_NONE;
     if (!m->barrier_on_whole)
         return;
+    buf_consume(&m->kinds, m->barrier_kinds);
+    key_notes_forget_below(&m->pruned, (int64_t)keyspace_effects_applied(l->ks) + 1);
     m->zxid = MAX(m->zxid, m->barrier_zxid);
     l->mirror.revision = m->zxid;
     l->mirror.settled_ms = m->barrier_ms;
@@ -132,6 +136,7 @@ static void open_mirror(struct zk_mirror *m)
                                 &(struct zk_watch_request){SLICE("/"), ZK_ADD_WATCH_RECURSIVE});
         zk_link_send(&m->link);
     }
+    zk_link_ask(&m->link, ZK_OP_GET_DATA, TAG(ASKED_CONFIG), SLICE("/zookeeper/config"), false);
     write_marker(m, ASKED_LAST_SETUP);
 }
 
@@ -169,6 +174,10 @@ static void answered(struct zk_link *link, struct slice tag, const struct zk_rep
         m->barrier_zxid = reply->zxid;
         m->early_count = m->urgent_count;
         m->early_before = m->asked_count;
+    } else if (request == ASKED_CONFIG) {
+        m->ensemble_size = 0;
+        for (struct slice lines = jute_read_buffer(&(struct jute_reader){.rest = body}); lines.len;)
+            m->ensemble_size += slice_starts_with(text_split(&lines, '\n'), SLICE("server."));
     } else if (request == ASKED_COUNT) {
         m->source_count = reply->err ? -1 : jute_read_int(&(struct jute_reader){.rest = body});
     } else if (reply->err && reply->err != ZK_NODE_EXISTS) {
@@ -209,6 +218,11 @@ static void lost(struct zk_link *link)
     m->legacy->mirror.caught_up = false;
     m->legacy->mirror.changes++;
     m->legacy->mirror.copied = 0;
+    struct buf kinds = {0}; /* which no crawl would find */
+    struct error ignored;
+    buf_swap(&kinds, &m->kinds);
+    zk_mirror_take_hints(m->legacy, buf_slice(&kinds), &ignored);
+    buf_fini(&kinds);
 }
 
 void zk_mirror_start(struct legacy *l, bool resumes)
@@ -221,6 +235,7 @@ void zk_mirror_start(struct legacy *l, bool resumes)
     m->tree = z->server->tree;
     m->source_count = -1;
     key_notes_init(&m->queued, m->tree->model.table.seed);
+    key_notes_init(&m->pruned, m->tree->model.table.seed);
     key_notes_init(&m->obstacles, m->tree->model.table.seed);
     zk_link_open(&m->link, z, &ops);
 }
@@ -233,6 +248,8 @@ void zk_mirror_stop(struct legacy *l)
     spool_fini(&m->urgent);
     key_notes_fini(&m->queued);
     key_notes_fini(&m->obstacles);
+    key_notes_fini(&m->pruned);
+    buf_fini(&m->kinds);
     buf_fini(&m->data_reply);
     buf_fini(&m->effects);
     free(m);
@@ -252,6 +269,8 @@ enum status zk_mirror_take_hints(struct legacy *l, struct slice hints, struct er
                                       (m->watches_each_node ? VISIT_CHILDREN : 0)};
         if (!zk_hint_decode(&in, &v.hint) || zk_owner_is_session(v.hint.kind))
             return error_set(err, ST_INVALID, "the seed is not one of a ZooKeeper");
+        if (v.hint.kind)
+            zk_hint_encode(&m->kinds, &v.hint);
         zk_visit_soon(m, &v);
     }
     return ST_OK;
@@ -284,7 +303,17 @@ void zk_mirror_examine(struct legacy *l, struct findings *f)
                      "the source has %lld nodes more than the copy, which --zk-source-user may not "
                      "be allowed to see",
                      (long long)hidden);
-    if (!f->seeded && !m->watches_each_node)
+    if ((size_t)m->ensemble_size > l->options->member_count)
+        findings_add(f, f->ignore_bypass ? &f->warnings : &f->blockers,
+                     "the ensemble has %d members and --zk-source names %zu, so clients of the "
+                     "others could bypass the proxies unseen: name all, or give --ignore-bypass",
+                     m->ensemble_size, l->options->member_count);
+    /* Besides the open one, and that of /zookeeper/config. */
+    if (!l->options->user && m->tree->acls.by_bytes.count > 2)
+        findings_add(f, &f->warnings,
+                     "without the source's super user as --zk-source-user, an ACL may refuse "
+                     "reverse writes, and so prevent a rollback");
+    if (!f->seeded && zk_survey_at_least(m->link.z, 3, 5))
         findings_add(f, &f->warnings,
                      "container and TTL nodes that no relay has seen created will be persistent "
                      "ones; `migrate start --seed` tells them apart");

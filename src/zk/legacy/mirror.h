@@ -54,8 +54,12 @@ struct zk_mirror {
     size_t early_before;   /* of the oldest requests: they were out when the barrier came back */
     struct buf data_reply; /* while its ACL is on its way */
     struct buf effects;
-    int64_t zxid;         /* for those effects */
-    struct map obstacles; /* by path */
+    int64_t zxid;          /* for those effects */
+    struct map pruned;     /* by path: the count of effects once its removal has been applied */
+    struct buf kinds;      /* hints that no barrier has settled yet */
+    size_t barrier_kinds;  /* the bytes of those that the barrier covers */
+    int32_t ensemble_size; /* 0 if it does not say */
+    struct map obstacles;  /* by path */
 
     bool crawling;
     bool whole;     /* a crawl has ended on this connection */
@@ -78,6 +82,7 @@ enum zk_mirror_request {
     ASKED_LAST_SETUP,
     ASKED_MARK,
     ASKED_COUNT,
+    ASKED_CONFIG,
     ASKED_BARRIER,
 };
 

@@ -8,7 +8,8 @@
 
 enum {
     REQUESTS_IN_FLIGHT = 1000,
-    OWN_XID = INT32_MAX, /* of the flush's requests */
+    EXAMINED_AFTER_MS = 1000, /* by when the copy has what a session made before it came here */
+    OWN_XID = INT32_MAX,      /* of the flush's requests */
 };
 
 enum relay_state {
@@ -29,6 +30,9 @@ struct zk_relay {
     size_t asked_count;
     int64_t flush_zxid;
     bool unknown_identity;
+    bool may_own_ephemerals; /* or has owned one, or has been closed */
+    bool unexamined;         /* it has been resumed, so only a whole copy can say */
+    uint64_t attached_ms, heard_ms;
 };
 
 static struct zk_legacy *legacy_of(const struct zk_client *c)
@@ -41,6 +45,9 @@ void zk_relay_end(struct zk_client *c)
     struct zk_relay *r = c->relay;
     if (!r)
         return;
+    if (c->session && !r->may_own_ephemerals && !r->unexamined &&
+        relay_mode_relays(legacy_of(c)->legacy.mode))
+        zk_absence_begin(legacy_of(c), c->session, c->timeout_ms, r->heard_ms);
     if (r->upstream)
         connection_close(r->upstream);
     timer_stop(&r->timer);
@@ -105,6 +112,10 @@ static void take_handshake(struct zk_relay *r, struct slice frame)
     struct zk_client *earlier = zk_client_of_session(c->server, response.session_id);
     if (earlier)
         zk_client_close(earlier);
+    zk_absence_end(legacy_of(c), response.session_id);
+    struct jute_reader handshake = jute_reader_of(buf_slice(&r->handshake), NULL);
+    struct zk_connect_request request;
+    r->unexamined = zk_connect_request_decode(&handshake, &request) && request.session_id;
     r->state = RELAY_PASSING;
     c->timeout_ms = response.timeout_ms;
     c->attachment = (int64_t)random_next(&c->server->random);
@@ -223,6 +234,7 @@ static void begin(struct zk_client *c, struct slice handshake)
 {
     struct zk_relay *r = c->relay = xcalloc(1, sizeof *r);
     r->client = c;
+    r->attached_ms = r->heard_ms = legacy_now_ms(&legacy_of(c)->legacy);
     r->member = legacy_of(c)->next_member++;
     c->state = ZK_CLIENT_ATTACHING;
     buf_set(&r->handshake, handshake);
@@ -284,6 +296,9 @@ bool zk_relay_frame(struct zk_client *c, struct slice frame)
     if ((header.type == ZK_OP_AUTH || header.type == ZK_OP_SASL) && r->asked_count)
         return false;
     struct buf kept = {0};
+    r->heard_ms = legacy_now_ms(&legacy_of(c)->legacy);
+    r->may_own_ephemerals = r->may_own_ephemerals || header.type == ZK_OP_CLOSE_SESSION ||
+                            zk_makes_ephemeral(c, header.type, in.rest);
     zk_learn_request(c, header.type, in.rest, &kept);
     if (c->relay) {
         jute_write_int(spool_begin(&r->asked), header.type);
@@ -368,7 +383,14 @@ bool zk_relay_drained(struct legacy *l)
 void zk_relay_write_census(struct legacy *l, struct buf *out)
 {
     const struct zk_client *c;
-    map_for_each (c, &zk_legacy_of(l)->server->clients_by_session)
+    map_for_each (c, &zk_legacy_of(l)->server->clients_by_session) {
         zk_session_item_encode(out,
                                &(struct zk_session_item){c->session, c->timeout_ms, c->attachment});
+        if (c->relay && l->sampling &&
+            legacy_now_ms(l) > c->relay->attached_ms + EXAMINED_AFTER_MS) {
+            c->relay->may_own_ephemerals |= zk_find_session(c->server->tree, c->session) != NULL;
+            c->relay->unexamined = false;
+        }
+    }
+    zk_absences_write(zk_legacy_of(l), out);
 }

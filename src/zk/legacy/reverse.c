@@ -1,19 +1,14 @@
-/* Replays the backlog on the legacy cluster, as one multi at a time. Each also moves the marker on
- * by its version, so a crash repeats nothing and two sequencers cannot both write.
- *
- * An ephemeral is created and at once deleted, for the sake of its parent's sequence counter. The
- * legacy cluster goes on reaping containers and TTL nodes by itself, so a multi can find a node
- * missing, and is then mended and sent again. */
+/* Replays the backlog on the legacy cluster, as one multi at a time. Each also sets the marker by
+ * its version, so a crash repeats nothing and two sequencers cannot both write. The exception is a
+ * transaction that takes several requests: a crash in the middle of it repeats it from its start.
+ */
 #include <inttypes.h>
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "zk/legacy/legacy.h"
-#include "zk/model/internal.h"
+#include "zk/legacy/writes.h"
 
 enum {
-    MULTI_BYTES = 256 * KIB,
-    OPERATION_BYTES = 64, /* besides its path, data and ACL */
     POLL_MS = 10,
     STUCK_RETRY_MS = 2000,
     BURNS_AT_ONCE = 500,
@@ -22,14 +17,9 @@ enum {
 enum request {
     ASKED_MARKER = 1,
     ASKED_MULTI,
-    ASKED_ACL,
+    ASKED_STAT, /* before a write that goes alone */
+    ASKED_ALONE,
     ASKED_BURN
-};
-
-struct write {
-    enum zk_opcode opcode; /* create, delete or setData */
-    struct slice path, data, acl;
-    int64_t kind;
 };
 
 struct zk_reverse {
@@ -43,11 +33,9 @@ struct zk_reverse {
     int64_t legacy_zxid;
     bool concluding;
 
-    /* The multi on its way. */
-    struct arena memory;
-    struct write *writes;
-    size_t write_count, write_capacity, bytes;
-    int64_t end; /* the position after it */
+    struct zk_writes writes;
+    size_t done, sent;    /* places in that list */
+    int64_t singly_until; /* the position before which transactions are taken one at a time */
 };
 
 #define TAG(request) slice_of(&(uint8_t){request}, 1)
@@ -57,98 +45,7 @@ static struct zk_reverse *reverse_of(struct zk_link *link)
     return CONTAINER_OF(link, struct zk_reverse, link);
 }
 
-/* ---- From effects to writes ---- */
-
-static struct slice keep(struct zk_reverse *r, struct slice bytes)
-{
-    return bytes.data ? arena_dup(&r->memory, bytes) : bytes;
-}
-
-static void insert(struct zk_reverse *r, size_t place, struct write w)
-{
-    r->writes = array_reserve(r->writes, &r->write_capacity, r->write_count + 1, sizeof w);
-    memmove(r->writes + place + 1, r->writes + place, (r->write_count++ - place) * sizeof w);
-    r->writes[place] =
-        (struct write){w.opcode, keep(r, w.path), keep(r, w.data), keep(r, w.acl), w.kind};
-    r->bytes += OPERATION_BYTES + w.path.len + w.data.len + w.acl.len;
-}
-
-static void add(struct zk_reverse *r, struct write w)
-{
-    insert(r, r->write_count, w);
-}
-
-static void add_create(struct zk_reverse *r, const struct zk_create_effect *e)
-{
-    if (!zk_owner_is_session(e->owner)) {
-        add(r, (struct write){ZK_OP_CREATE, e->path, e->data, e->acl, e->owner});
-        return;
-    }
-    add(r, (struct write){.opcode = ZK_OP_CREATE, .path = e->path});
-    add(r, (struct write){.opcode = ZK_OP_DELETE, .path = e->path});
-}
-
-/* A multi cannot hold it. It is a transaction by itself, and its version keeps it from repeating.
- */
-static void send_acl(struct zk_reverse *r, const struct zk_set_effect *e)
-{
-    struct buf *out = zk_link_begin(&r->link, ZK_OP_SET_ACL, TAG(ASKED_ACL));
-    jute_write_buffer(out, e->path);
-    zk_write_acl(out, e->value);
-    jute_write_int(out, (int32_t)((uint32_t)e->version - 1));
-    zk_link_send(&r->link);
-    r->asked_count++;
-}
-
-/* False if it has to come first in the next multi. */
-static bool add_transaction(struct zk_reverse *r, struct slice effects)
-{
-    struct jute_reader in = jute_reader_of(effects, NULL);
-    struct zk_create_effect create;
-    struct zk_delete_effect removal;
-    struct zk_set_effect set;
-    zk_txn_header_decode(&in, &(struct zk_txn_header){0});
-    while (in.rest.len) {
-        uint8_t kind = jute_read_byte(&in);
-        if (kind == ZK_EFFECT_CREATE && zk_create_effect_decode(&in, &create))
-            add_create(r, &create);
-        else if (kind == ZK_EFFECT_DELETE && zk_delete_effect_decode(&in, &removal) &&
-                 !removal.ephemeral)
-            add(r, (struct write){.opcode = ZK_OP_DELETE, .path = removal.path});
-        else if (kind == ZK_EFFECT_SET_DATA && zk_set_effect_decode(&in, &set) && !set.ephemeral)
-            add(r, (struct write){.opcode = ZK_OP_SET_DATA, .path = set.path, .data = set.value});
-        else if (kind == ZK_EFFECT_SET_ACL && r->write_count)
-            return false;
-        else if (kind == ZK_EFFECT_SET_ACL && zk_set_effect_decode(&in, &set) && !set.ephemeral)
-            send_acl(r, &set);
-        else if (kind == ZK_EFFECT_SESSION || kind == ZK_EFFECT_CLOSE)
-            break; /* nothing follows either */
-    }
-    return true;
-}
-
 /* ---- Sending ---- */
-
-static void write_operation(struct buf *out, const struct write *w)
-{
-    bool has_ttl = zk_owner_is_ttl(w->kind);
-    int32_t opcode = w->opcode != ZK_OP_CREATE || !w->kind ? w->opcode
-                     : has_ttl                             ? ZK_OP_CREATE_TTL
-                                                           : ZK_OP_CREATE_CONTAINER;
-    zk_multi_header_encode(out, &(struct zk_multi_header){opcode, false, -1});
-    if (w->opcode == ZK_OP_DELETE)
-        zk_version_request_encode(out, &(struct zk_version_request){w->path, ZK_ANY_VERSION});
-    else if (w->opcode == ZK_OP_SET_DATA)
-        zk_set_data_request_encode(out,
-                                   &(struct zk_set_data_request){w->path, w->data, ZK_ANY_VERSION});
-    else
-        zk_write_create(out, w->path, w->data, w->acl,
-                        has_ttl   ? ZK_TTL
-                        : w->kind ? ZK_CONTAINER
-                                  : ZK_PERSISTENT);
-    if (opcode == ZK_OP_CREATE_TTL)
-        jute_write_long(out, w->kind & ZK_TTL_MS_MAX);
-}
 
 static void end_multi(struct zk_reverse *r, struct buf *out)
 {
@@ -157,17 +54,39 @@ static void end_multi(struct zk_reverse *r, struct buf *out)
     r->asked_count++;
 }
 
+/* The marker moves on with the last of the list. */
 static void send_multi(struct zk_reverse *r)
 {
-    struct slice place =
-        arena_printf(&r->memory, "%" PRId64 " %" PRId64, r->legacy->flip_revision, r->end);
+    const struct zk_writes *w = &r->writes;
+    size_t bytes = 0;
+    for (r->sent = r->done; r->sent < w->count && !zk_write_goes_alone(&w->items[r->sent]);
+         r->sent++)
+        if ((bytes += zk_write_bytes(&w->items[r->sent])) > ZK_WRITES_MULTI_BYTES &&
+            r->sent > r->done && w->transactions == 1)
+            break;
+    int64_t position =
+        r->legacy->reverse.position + (r->sent == w->count ? (int64_t)w->transactions : 0);
+    char place[48];
+    snprintf(place, sizeof place, "%" PRId64 " %" PRId64, r->legacy->flip_revision, position);
     struct buf *out = zk_link_begin(&r->link, ZK_OP_MULTI, TAG(ASKED_MULTI));
     zk_multi_header_encode(out, &(struct zk_multi_header){ZK_OP_SET_DATA, false, -1});
-    zk_set_data_request_encode(
-        out, &(struct zk_set_data_request){SLICE(ZK_REVERSE_MARKER), place, r->marker_version});
-    for (size_t i = 0; i < r->write_count; i++)
-        write_operation(out, &r->writes[i]);
+    zk_set_data_request_encode(out, &(struct zk_set_data_request){SLICE(ZK_REVERSE_MARKER),
+                                                                  slice_of_string(place),
+                                                                  r->marker_version});
+    for (size_t i = r->done; i < r->sent; i++) {
+        zk_multi_header_encode(out,
+                               &(struct zk_multi_header){zk_write_opcode(&w->items[i]), false, -1});
+        zk_write_body(out, &w->items[i], ZK_ANY_VERSION);
+    }
     end_multi(r, out);
+}
+
+static void send_alone(struct zk_reverse *r, int32_t version)
+{
+    const struct zk_write *w = &r->writes.items[r->done];
+    zk_write_body(zk_link_begin(&r->link, zk_write_opcode(w), TAG(ASKED_ALONE)), w, version);
+    zk_link_send(&r->link);
+    r->asked_count++;
 }
 
 /* A server refuses a client that has seen a later zxid than its own. Any multi takes one. */
@@ -185,22 +104,22 @@ static void burn_zxids(struct zk_reverse *r)
 static void send_next(struct zk_reverse *r)
 {
     struct reverse_status *status = &r->legacy->reverse;
-    struct jute_reader backlog =
-        jute_reader_of(keyspace_backlog(r->legacy->ks, status->position).bytes, NULL);
-    arena_reset(&r->memory);
-    r->write_count = r->bytes = 0;
-    for (r->end = status->position; backlog.rest.len; r->end++) {
-        struct slice effects = jute_read_buffer(&backlog);
-        bool fits = !r->write_count || r->bytes + effects.len < MULTI_BYTES;
-        /* After a setACL the marker moves first, or a repeat could meet a later node of that name.
-         */
-        if (!fits || r->asked_count || !add_transaction(r, effects))
-            break;
+    struct zk_writes *w = &r->writes;
+    if (!w->transactions) {
+        zk_writes_take(w, keyspace_backlog(r->legacy->ks, status->position).bytes,
+                       status->position < r->singly_until ? 1 : SIZE_MAX);
+        r->done = 0;
     }
     status->owed_revisions = (uint64_t)MAX(r->tree->zxid - r->legacy_zxid, 0);
-    status->concluded = r->concluding && r->end == status->position && !status->owed_revisions;
-    if (r->end > status->position)
+    status->concluded = r->concluding && !w->transactions && !status->owed_revisions;
+    if (!w->transactions) {
+        r->legacy->trouble.status = ST_OK;
+    } else if (r->done < w->count && zk_write_goes_alone(&w->items[r->done])) {
+        zk_link_ask(&r->link, ZK_OP_EXISTS, TAG(ASKED_STAT), w->items[r->done].path, false);
+        r->asked_count++;
+    } else {
         send_multi(r);
+    }
     burn_zxids(r);
 }
 
@@ -252,70 +171,74 @@ static void take_marker(struct zk_reverse *r, int32_t code, struct slice body)
     }
     l->reverse.position = (int64_t)position;
     l->reverse.in_touch = true;
-    l->trouble.status = ST_OK;
+    r->writes.transactions = 0;
     r->marker_version = marker.stat.version;
 }
 
-/* As we have it now, or if it has gone here too, as a container that goes again by itself. */
-static struct write restoration_of(const struct zk_reverse *r, struct slice path)
+static void mend(struct zk_reverse *r, size_t place, int32_t code)
 {
-    const struct znode *n = zk_find(r->tree, path);
-    if (!n || zk_owner_is_session(n->applied.owner))
-        return (struct write){.opcode = ZK_OP_CREATE, .path = path, .kind = ZK_OWNER_CONTAINER};
-    return (struct write){ZK_OP_CREATE, path, zk_node_data(n), n->applied.acl->encoded,
-                          n->applied.owner};
-}
-
-static bool mend(struct zk_reverse *r, size_t place, int32_t code)
-{
-    struct write *w = &r->writes[place];
-    struct slice missing = w->path;
-    if (code == ZK_NO_NODE && w->opcode == ZK_OP_DELETE)
-        memmove(w, w + 1, (--r->write_count - place) * sizeof *w);
-    else if (code == ZK_NO_NODE &&
-             (w->opcode == ZK_OP_SET_DATA || zk_path_parent(w->path, &missing)))
-        insert(r, place, restoration_of(r, missing));
-    else if (code == ZK_NODE_EXISTS) /* the ephemeral of a session that had ended here */
-        insert(r, place, (struct write){.opcode = ZK_OP_DELETE, .path = w->path});
-    else if (code == ZK_UNIMPLEMENTED && w->kind) /* it has no such nodes */
-        w->kind = 0;
-    else
-        return false;
-    return true;
-}
-
-static bool drop_kinds(struct zk_reverse *r)
-{
-    bool had_any = false;
-    for (size_t i = 0; i < r->write_count; i++) {
-        had_any |= r->writes[i].kind != 0;
-        r->writes[i].kind = 0;
+    struct zk_writes *w = &r->writes;
+    enum zk_mending outcome = zk_writes_mend(w, r->tree, place, code);
+    if (outcome == MENDING_FAILED)
+        get_stuck(r, "a write to", w->items[place].path, code);
+    if (outcome == MENDING_NEEDS_ROOM) {
+        r->singly_until = r->legacy->reverse.position + (int64_t)w->transactions;
+        w->transactions = 0;
     }
-    return had_any;
+}
+
+/* With no marker to guard it, it goes by the node's own version, and until that is what it should
+ * be. */
+static void take_stat(struct zk_reverse *r, int32_t code, struct slice body)
+{
+    const struct zk_write *w = &r->writes.items[r->done];
+    struct jute_reader in = jute_reader_of(body, NULL);
+    struct zk_stat stat = {0};
+    zk_stat_decode(&in, &stat);
+    int32_t version = w->opcode == ZK_OP_SET_ACL ? stat.aversion : stat.version;
+    int32_t owed = (int32_t)((uint32_t)w->count - (uint32_t)version);
+    if (w->opcode == ZK_OP_CREATE)
+        send_alone(r, 0);
+    else if (code)
+        mend(r, r->done, code);
+    else if (owed > 0)
+        send_alone(r, version);
+    else
+        r->done++;
+}
+
+static void take_alone(struct zk_reverse *r, int32_t code)
+{
+    if (code == ZK_BAD_VERSION)
+        r->legacy->reverse.in_touch = false;
+    else if (code)
+        mend(r, r->done, code);
+    else
+        r->done += r->writes.items[r->done].opcode == ZK_OP_CREATE;
 }
 
 static void take_multi(struct zk_reverse *r, int32_t code, struct slice body)
 {
+    struct zk_writes *w = &r->writes;
     struct jute_reader in = jute_reader_of(body, NULL);
     struct zk_multi_header part = {0};
     size_t failed = 0;
     while (zk_multi_header_decode(&in, &part) && part.type == ZK_OP_ERROR && !part.done &&
            !jute_read_int(&in))
         failed++;
-    if (code ? drop_kinds(r) /* 3.4 cannot read them */
-             : part.type == ZK_OP_ERROR && failed && failed <= r->write_count &&
-                   mend(r, failed - 1, part.err)) {
-        send_multi(r);
-    } else if (!code && part.type != ZK_OP_ERROR) {
+    if (!code && part.type != ZK_OP_ERROR) {
         r->marker_version++;
-        r->legacy->reverse.position = r->end;
-    } else if (!code && !failed && part.err == ZK_BAD_VERSION) {
+        r->legacy->trouble.status = ST_OK;
+        if ((r->done = r->sent) == w->count) {
+            r->legacy->reverse.position += (int64_t)w->transactions;
+            w->transactions = 0;
+        }
+    } else if (!code && failed && r->done + failed <= r->sent) {
+        mend(r, r->done + failed - 1, part.err);
+    } else if (!code && part.err == ZK_BAD_VERSION) {
         r->legacy->reverse.in_touch = false;
-    } else {
-        get_stuck(r, "a write to",
-                  failed && failed <= r->write_count ? r->writes[failed - 1].path
-                                                     : SLICE(ZK_REVERSE_MARKER),
-                  code ? code : part.err);
+    } else if (!code || !zk_writes_drop_kinds(w)) { /* 3.4 cannot read those */
+        get_stuck(r, "a write to", SLICE(ZK_REVERSE_MARKER), code ? code : part.err);
     }
 }
 
@@ -329,15 +252,17 @@ static void answered(struct zk_link *link, struct slice tag, const struct zk_rep
         take_marker(r, reply->err, body);
     else if (tag.data[0] == ASKED_MULTI)
         take_multi(r, reply->err, body);
-    else if (tag.data[0] == ASKED_ACL && reply->err && reply->err != ZK_BAD_VERSION &&
-             reply->err != ZK_NO_NODE)
-        zk_link_fail(link, "it has refused a setACL with error %d", reply->err);
+    else if (tag.data[0] == ASKED_STAT)
+        take_stat(r, reply->err, body);
+    else if (tag.data[0] == ASKED_ALONE)
+        take_alone(r, reply->err);
 }
 
 static void caught_up(struct zk_link *link)
 {
     struct zk_reverse *r = reverse_of(link);
-    if (!r->asked_count && r->legacy->reverse.in_touch && r->concluding)
+    bool has_more = r->writes.transactions || r->legacy->reverse.position < r->singly_until;
+    if (!r->asked_count && r->legacy->reverse.in_touch && (r->concluding || has_more))
         timer_start(&r->timer, 0);
 }
 
@@ -373,8 +298,7 @@ void zk_reverse_stop(struct legacy *l)
     zk_link_close(&r->link);
     zk_eviction_free(r->eviction);
     timer_stop(&r->timer);
-    arena_fini(&r->memory);
-    free(r->writes);
+    zk_writes_fini(&r->writes);
     free(r);
     zk_legacy_of(l)->reverse = NULL;
 }

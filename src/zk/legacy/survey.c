@@ -33,6 +33,7 @@ struct zk_survey {
     struct timer timer;
     struct question questions[LEGACY_MEMBERS_MAX][WORDS];
     unsigned major, minor;
+    bool is_ensemble;
     uint64_t count;
     size_t members_listing; /* in the last survey */
     struct map relayed;     /* sessions, each with when it was last in a census */
@@ -52,6 +53,7 @@ static void take_version(struct zk_survey *s, const char *answer)
     char *end;
     unsigned major = (unsigned)strtoul(version, &end, 10);
     unsigned minor = *end ? (unsigned)strtoul(end + 1, NULL, 10) : 0;
+    s->is_ensemble = !strstr(answer, "Mode: standalone");
     status->source_keys = strtoull(nodes + strlen("Node count: "), NULL, 10);
     if (s->major && !zk_survey_at_least(s->z, major, minor + 1))
         return; /* in the middle of an upgrade, the oldest member decides */
@@ -195,8 +197,9 @@ void zk_survey_take_census(struct zk_legacy *z, struct slice census)
 {
     struct zk_session_item item;
     for (struct jute_reader in = jute_reader_of(census, NULL); zk_session_item_decode(&in, &item);)
-        key_notes_hold(&z->survey->relayed, key_notes_key(&item.id))->number =
-            (int64_t)legacy_now_ms(&z->legacy);
+        if (item.attachment)
+            key_notes_hold(&z->survey->relayed, key_notes_key(&item.id))->number =
+                (int64_t)legacy_now_ms(&z->legacy);
 }
 
 void zk_survey_examine(const struct zk_legacy *z, struct findings *f)
@@ -206,6 +209,10 @@ void zk_survey_examine(const struct zk_legacy *z, struct findings *f)
         findings_add(f, f->ignore_bypass ? &f->warnings : &f->blockers,
                      "%s and %zu more bypass the proxies: point them here, or give --ignore-bypass",
                      s->example, s->bypassing - 1);
+    if (s->is_ensemble && !zk_survey_at_least(z, 3, 5))
+        findings_add(f, &f->warnings,
+                     "ZooKeeper 3.4 does not list its members: a client of one that --zk-source "
+                     "leaves out shows only if it owns an ephemeral");
     if (zk_survey_ready(z) && s->members_listing < z->legacy.options->member_count)
         findings_add(f, &f->warnings,
                      "only %zu of %zu members answer `cons`; on the others, a client that bypasses "

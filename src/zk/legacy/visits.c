@@ -98,7 +98,8 @@ static void ask_node(struct zk_mirror *m, struct zk_visit v)
 void zk_visits_send(struct zk_mirror *m)
 {
     struct legacy *l = m->legacy;
-    while (m->urgent_count && m->asked_count < REQUESTS_IN_FLIGHT) {
+    while (m->urgent_count && m->asked_count < REQUESTS_IN_FLIGHT &&
+           keyspace_has_room_for_effects(l->ks)) {
         struct zk_visit v = visit_of(spool_take(&m->urgent));
         key_notes_forget(&m->queued, v.hint.path);
         v.flags |= m->early_count ? VISIT_EARLY : 0;
@@ -122,6 +123,25 @@ static struct buf *begin_effect(struct zk_mirror *m, enum zk_effect_kind kind)
         zk_txn_header_encode(&m->effects, &(struct zk_txn_header){m->zxid, 0});
     jute_write_byte(&m->effects, (uint8_t)kind);
     return &m->effects;
+}
+
+static void prune(struct zk_mirror *m, struct slice path)
+{
+    jute_write_buffer(begin_effect(m, ZK_EFFECT_PRUNE), path);
+    if (m->watches_each_node)
+        key_notes_hold(&m->pruned, path)->number =
+            (int64_t)keyspace_effects_journalled(m->legacy->ks) + 1;
+}
+
+/* Whether the node that the tree still shows is about to go. */
+static bool is_doomed(const struct zk_mirror *m, struct slice path)
+{
+    for (; m->pruned.count && path.len > 1; zk_path_parent(path, &path)) {
+        const struct key_note *pruned = map_get(&m->pruned, path);
+        if (pruned && (uint64_t)pruned->number > keyspace_effects_applied(m->legacy->ks))
+            return true;
+    }
+    return false;
 }
 
 /* What has not changed since the copy settled should be the same in both. */
@@ -208,7 +228,7 @@ static void take_child(struct zk_mirror *m, const struct zk_visit *v, struct sli
     if ((v->flags & VISIT_CRAWL) && !is_left_out(path)) {
         buf_append(spool_begin(&m->crawl), path);
         spool_end(&m->crawl);
-    } else if (!ours || ours->applied.implied) {
+    } else if (!ours || ours->applied.implied || is_doomed(m, path)) {
         visit_path_soon(m, path,
                         VISIT_NODE | VISIT_ACL | VISIT_CHILDREN | (v->flags & VISIT_EARLY));
     }
@@ -228,7 +248,7 @@ static void find_extra_children(struct zk_mirror *m, const struct zk_visit *v,
         if (map_get(&names, zk_path_name(zk_node_path(n))) || is_left_out(zk_node_path(n)))
             continue;
         judge_difference(m, v, stat.pzxid, zk_node_path(n));
-        jute_write_buffer(begin_effect(m, ZK_EFFECT_PRUNE), zk_node_path(n));
+        prune(m, zk_node_path(n));
     }
     key_notes_fini(&names);
 }
@@ -267,7 +287,7 @@ void zk_visit_answered(struct zk_mirror *m, struct slice tag, int32_t code, stru
         buf_set(&m->data_reply, code == ZK_OK && (v.flags & VISIT_ACL) ? body : SLICE(""));
     if (code == ZK_NO_NODE) {
         key_notes_forget(&m->obstacles, v.hint.path);
-        jute_write_buffer(begin_effect(m, ZK_EFFECT_PRUNE), v.hint.path);
+        prune(m, v.hint.path);
     } else if (code == ZK_NO_AUTH) {
         key_notes_hold(&m->obstacles, v.hint.path)->number = OBSTACLE_UNREADABLE;
     } else if (code != ZK_OK) {

@@ -95,7 +95,9 @@ bool zk_apply_inherit(struct zk_tree *t, struct jute_reader *in)
     struct zk_session_item item;
     if (!zk_session_item_decode(in, &item))
         return false;
-    zk_hold_session(t, item.id)->applied =
-        (struct zk_session_state){true, item.timeout_ms, item.attachment};
+    /* One that is away from one proxy may be connected to another. */
+    if (item.attachment || !zk_find_session(t, item.id))
+        zk_hold_session(t, item.id)->applied =
+            (struct zk_session_state){true, item.timeout_ms, item.attachment};
     return true;
 }

@@ -82,10 +82,17 @@ def test_zookeeper_clients_that_bypass_us_and_nodes_that_we_cannot_read(serve, t
             cut_over(proxy)
 
 
+def test_a_member_that_is_not_named_could_hide_clients(serve, tmp_path):
+    with Source("zk", tmp_path, size=3) as source:
+        proxy = serve("zk", **source.flags_for([source.port]))
+        migrate(proxy, "start")
+        blocked_by(proxy, "3 members")
+
+
 def test_a_node_that_is_created_unseen_stops_the_flip(serve, tmp_path):
     with Source("zk", tmp_path) as source:
         proxy = serve("zk", **source.flags)
-        assert "persistent ones" in migrate(proxy, "start")["warnings"][0]
+        assert "persistent ones" in " ".join(migrate(proxy, "start")["warnings"])
         wait_for(proxy, lambda status: status["mirror"]["comparisons"], "the comparison")
         with Session(proxy.ports["zk"]) as zk:
             zk.must(jute.create("/unseen", acl=[(31, "ip", "10.0.0.1")]))

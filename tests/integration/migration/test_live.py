@@ -2,17 +2,23 @@
 
 import signal
 import sys
+import time
 
 import pytest
 
-from harness import ROOT, jute, run
+from harness import ROOT, jute, run, wait_until
 from harness.etcd import Client, pb
 from harness.jute import Session
 
 from .sources import PATIENT, Source, cut_over, migrate, refusal, wait_for
-from .workloads import WORKERS, ZOOKEEPER_WORKERS, Load
+from .workloads import WORKERS, ZOOKEEPER_WORKERS, Load, login_flags
 
 PROTOCOLS = ["zk", "etcd"]
+
+
+def count_on(protocol, port):
+    with (Session if protocol == "zk" else Client)(port) as client:
+        return int(client.get("/count" if protocol == "zk" else b"count"))
 
 
 def migrate_under(load, source, proxies):
@@ -25,7 +31,9 @@ def migrate_under(load, source, proxies):
     assert (status["mirror"]["mismatches"], status["samples"]["mismatches"]) == (0, 0)
     assert cut_over(proxies[-1])["pause_ms"] >= 0
     load.go_on()
-    status = wait_for(proxies[0], lambda s: not s["blockers"], "reverse writes")
+    added = load.added
+    wait_until(lambda: count_on(protocol, source.port) >= added, "reverse writes")
+    status = wait_for(proxies[0], lambda s: not s["blockers"], "the blockers to go")
     assert status["reverse"]["rollback_open"] and not status["reverse"]["renumbered"]
     assert migrate(proxies[0], "finish")["phase"] == "done"
     load.go_on()
@@ -38,7 +46,7 @@ def migrate_under(load, source, proxies):
 @pytest.mark.stores("oxia")
 def test_three_members_and_three_proxies(serve, tmp_path, protocol):
     with Source(protocol, tmp_path, size=3) as source:
-        flags = source.flags | {f"{protocol}_source_verify_s": 1}
+        flags = source.flags | login_flags(protocol, tmp_path) | {f"{protocol}_source_verify_s": 1}
         proxies = [serve(protocol, **flags) for _ in range(3)]
         migrate_under(Load(WORKERS[protocol], source.port), source, proxies)
 
@@ -46,15 +54,14 @@ def test_three_members_and_three_proxies(serve, tmp_path, protocol):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_oldest_release_and_one_proxy(serve, tmp_path, protocol):
     with Source(protocol, tmp_path, version="3.4") as source:
-        proxy = serve(protocol, **source.flags, **{f"{protocol}_source_verify_s": 1})
+        flags = source.flags | login_flags(protocol, tmp_path) | {f"{protocol}_source_verify_s": 1}
+        proxy = serve(protocol, **flags)
         kinds = ZOOKEEPER_WORKERS[:-1] if protocol == "zk" else WORKERS[protocol]
         load = Load(kinds, source.port)
         migrate_under(load, source, [proxy])
     proxy.flags = {}
     proxy.restart()
-    connect = Session if protocol == "zk" else Client
-    with connect(proxy.ports[protocol]) as client:
-        assert int(client.get("/count" if protocol == "zk" else b"count")) == load.added
+    assert count_on(protocol, proxy.ports[protocol]) == load.added
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -127,6 +134,57 @@ def test_an_ephemeral_outlasts_a_flip_while_its_client_is_away(serve, tmp_path):
         migrate(proxy, "cutover", PATIENT, "--ignore-bypass")
         with Session(proxy.ports["zk"], resume=away, last_zxid=away.zxid) as back:
             assert back.must(jute.read(jute.EXISTS, "/mine"))[0].owner == back.id == away.id
+
+
+def test_a_session_without_ephemerals_outlasts_a_flip_while_away(serve, tmp_path):
+    with Source("zk", tmp_path) as source:
+        proxy = serve("zk", **source.flags)
+        migrate(proxy, "start")
+        wait_for(proxy, lambda s: s["mirror"]["comparisons"], "parity")
+        with Session(proxy.ports["zk"]) as away:
+            away.must(jute.create("/persistent"))
+        cut_over(proxy)
+        with Session(proxy.ports["zk"], resume=away, last_zxid=away.zxid) as back:
+            assert back.id == away.id
+
+
+def test_a_lease_granted_again_and_a_waiter_that_named_none(serve, tmp_path):
+    with Source("etcd", tmp_path) as source:
+        proxy = serve("etcd", **source.flags)
+        with Client(proxy.ports["etcd"]) as etcd:
+            etcd.call("Lease.LeaseGrant", ID=7, TTL=300)
+            migrate(proxy, "start")
+            etcd.call("Lease.LeaseRevoke", ID=7)
+            etcd.call("Lease.LeaseGrant", ID=7, TTL=600)
+            held = etcd.call("Lock.Lock", name=b"m", lease=7).key
+            waiter = etcd.method("Lock.Lock").future(pb.LockRequest(name=b"m"))
+
+            def queue():
+                return [kv.key for kv in etcd.call("KV.Range", key=b"m/", range_end=b"m0").kvs]
+
+            (waiting,) = wait_until(lambda: set(queue()) - {held}, "the waiter")
+            cut_over(proxy)
+            assert etcd.call("Lease.LeaseTimeToLive", ID=7).grantedTTL == 600
+            etcd.call("Lock.Unlock", key=held)
+            assert [waiter.result(60).key] == queue() == [waiting]
+
+
+@pytest.mark.stores("oxia")
+def test_the_oldest_zookeeper_recreates_a_node_while_the_store_is_away(serve, store, tmp_path):
+    (oxia,) = store.servers.values()
+    with Source("zk", tmp_path, version="3.4") as source:
+        proxy = serve("zk", **source.flags)
+        with Session(proxy.ports["zk"]) as zk:
+            zk.must(jute.create("/again", b"old"))
+            migrate(proxy, "start")
+            wait_for(proxy, lambda s: s["mirror"]["comparisons"], "parity")
+            oxia.send_signal(signal.SIGSTOP)
+            for request in (jute.delete("/again"), jute.create("/again", b"new")):
+                zk.must(request)
+                time.sleep(0.1)  # so that the mirror sees each by itself
+            oxia.send_signal(signal.SIGCONT)
+            cut_over(proxy)
+            assert zk.get("/again") == b"new"
 
 
 @pytest.mark.heavy

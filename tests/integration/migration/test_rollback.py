@@ -14,6 +14,7 @@ from zookeeper.random_requests import USERS, Requests, digest
 from zookeeper.test_differential import NEVER_MS, auth
 
 from .sources import Source, cut_over, migrate, refusal, roll_back, wait_for
+from .test_checks import set_acl
 
 
 def export_of(store, protocol, path):
@@ -142,12 +143,59 @@ def test_a_container_that_only_the_legacy_cluster_has_reaped_comes_back(serve, t
         cut_over(proxy)
         with Session(proxy.ports["zk"]) as zk, Session(source.port) as direct:
             zk.must(jute.create("/box", flags=jute.CONTAINER, opcode=jute.CREATE_CONTAINER))
-            zk.must(jute.create("/box/e", flags=jute.EPHEMERAL))
+            for _ in range(3):
+                zk.must(jute.create("/box/n-", flags=jute.EPHEMERAL_SEQUENTIAL))
             zk.must(jute.create("/later"))
             wait_until(lambda: direct.exists("/later") and not direct.exists("/box"), "the reaper")
             zk.must(jute.create("/box/kept", b"data"))
             roll_back(proxy)
             assert direct.exists("/box/kept")
+            assert direct.must(jute.create("/box/n-", flags=jute.SEQUENTIAL)) == (
+                b"/box/n-0000000004",
+            )
+
+
+def test_zookeeper_takes_back_a_write_at_its_size_limit(serve, tmp_path):
+    with Source("zk", tmp_path) as source:
+        proxy = serve("zk", **source.flags)
+        migrate(proxy, "start")
+        cut_over(proxy)
+        with Session(proxy.ports["zk"]) as zk, Session(source.port) as direct:
+            zk.must(jute.create("/big"))
+            zk.must(jute.set_data("/big", bytes(1048515)))
+            zk.must(jute.create("/after"))
+            roll_back(proxy)
+            (stat,) = direct.must(jute.read(jute.EXISTS, "/big"))
+            assert stat.version == 1 and direct.exists("/after")
+
+
+def test_an_acl_change_that_zookeeper_refuses_prevents_a_rollback(serve, tmp_path):
+    with Source("zk", tmp_path) as source:
+        proxy = serve("zk", **source.flags)
+        migrate(proxy, "start")
+        cut_over(proxy)
+        with Session(proxy.ports["zk"]) as zk:
+            zk.must(auth("ann:one"))
+            zk.must(jute.create("/guarded", acl=[(31, "auth", ""), (1, "world", "anyone")]))
+            zk.must(set_acl("/guarded", [(31, "auth", "")]))
+        wait_for(proxy, lambda s: "/guarded with error -102" in " ".join(s["blockers"]), "that")
+        assert "/guarded" in refusal(proxy, "rollback", "--yes")
+
+
+def test_etcd_takes_back_what_does_not_fit_a_guarded_txn(serve, tmp_path):
+    with Source("etcd", tmp_path) as source:
+        proxy = serve("etcd", **source.flags)
+        migrate(proxy, "start")
+        cut_over(proxy)
+        with Client(proxy.ports["etcd"]) as etcd, Client(source.port) as direct:
+            large = bytes(1572864 - 60)
+            etcd.put(b"0large", large)
+            etcd.put(b"b")
+            deletion = {"request_delete_range": {"key": b"a", "range_end": b"\0"}}
+            etcd.call("KV.Txn", success=[deletion, {"request_put": {"key": b"b", "value": b"2"}}])
+            etcd.put(b"c", b"after")
+            wait_until(lambda: direct.get(b"c"), "reverse writes")
+            assert (direct.get(b"0large"), direct.get(b"b")) == (large, b"2")
 
 
 @pytest.mark.stores("oxia")
@@ -193,6 +241,20 @@ def test_once_etcds_numbers_have_parted_a_rollback_ends_leases_and_watches(serve
             roll_back(proxy)
             assert (etcd.get(b"lock"), etcd.get(b"kept")) == (None, b"value")
             assert etcd.watch(key=b"kept", start_revision=last + 1).receive().compact_revision
+            migrate(proxy, "start")
+            cut_over(proxy)
+            etcd.put(b"kept", b"again")
+            roll_back(proxy)
+            assert direct.get(b"kept") == b"again"
+
+
+def test_etcds_numbers_are_seen_to_part_while_nothing_is_written(serve, tmp_path):
+    with Source("etcd", tmp_path) as source, Client(source.port) as direct:
+        proxy = serve("etcd", **source.flags)
+        migrate(proxy, "start")
+        cut_over(proxy)
+        direct.put(b"stray")
+        wait_for(proxy, lambda s: s["reverse"]["renumbered"], "it to be noticed")
 
 
 @pytest.mark.heavy

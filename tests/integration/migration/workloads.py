@@ -15,6 +15,13 @@ from harness.jute import Session, blob, i32
 CHANGED = 3
 
 
+def login_flags(protocol, directory):
+    """What lets reverse writes past the counter's ACL."""
+    (directory / "password").write_text("one")
+    login = {"zk_source_user": "ann", "zk_source_password_file": directory / "password"}
+    return login if protocol == "zk" else {}
+
+
 class Worker(threading.Thread):
     def __init__(self, load, port):
         super().__init__(daemon=True)
