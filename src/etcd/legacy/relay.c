@@ -151,19 +151,9 @@ static void take_lease(struct relayed *r, struct slice response)
         send_request(r);
 }
 
-static void answered(struct grpc_stream *upstream, struct slice response)
+static void pass_back(struct relayed *r, struct slice response)
 {
-    struct relayed *r = CONTAINER_OF(upstream, struct relayed, upstream);
     const struct etcd_method *local = r->method->local;
-    if (r->granting) {
-        take_lease(r, response);
-        return;
-    }
-    if (r->withholding) {
-        buf_append(spool_begin(&r->withheld), response);
-        spool_end(&r->withheld);
-        return;
-    }
     if (r->method->kind == CALL_WATCH)
         relayed_watches_response(&r->watches, response, legacy_now_ms(&r->legacy->legacy));
     else if (r->method->kind == CALL_KEEP_ALIVE)
@@ -178,8 +168,23 @@ static void answered(struct grpc_stream *upstream, struct slice response)
         send_members(r, response);
     else if (r->rpc)
         rpc_send(r->rpc, response);
+}
+
+static void answered(struct grpc_stream *upstream, struct slice response)
+{
+    struct relayed *r = CONTAINER_OF(upstream, struct relayed, upstream);
+    if (r->granting) {
+        take_lease(r, response);
+        return;
+    }
+    if (r->withholding) {
+        buf_append(spool_begin(&r->withheld), response);
+        spool_end(&r->withheld);
+        return;
+    }
+    pass_back(r, response);
     /* The answer to a call that has one is its end, which a hold must not come between. */
-    if (r->rpc && !local->rpc.server_streams)
+    if (r->rpc && !r->method->local->rpc.server_streams)
         finish(r, GRPC_OK, NULL);
     else
         regulate(r);
@@ -359,12 +364,12 @@ static void let_through(struct relayed *r)
         finish(r, GRPC_CANCELLED, "");
     } else if (!r->sent) {
         send_request(r);
-    } else if (is_one_answer) {
-        answered(&r->upstream, spool_take(&r->withheld));
     } else {
         while (!spool_empty(&r->withheld))
-            answered(&r->upstream, spool_take(&r->withheld));
-        if (r->ended)
+            pass_back(r, spool_take(&r->withheld));
+        if (is_one_answer)
+            finish(r, GRPC_OK, NULL);
+        else if (r->ended)
             finish(r, r->code, (const char *)r->why.data);
         else
             regulate(r);
@@ -387,12 +392,9 @@ void etcd_relay_leave(struct etcd_legacy *e, size_t member)
     }
 }
 
-void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before)
+static void adjust_calls(struct legacy *l, enum relay_mode before)
 {
-    struct etcd_legacy *e = etcd_legacy_of(l);
-    if (l->mode == RELAY_WAITING && relay_mode_relays(before))
-        etcd_relay_end_all(e);
-    list_for_each (link, &e->calls) {
+    list_for_each (link, &etcd_legacy_of(l)->calls) {
         struct relayed *r = relayed_at(link);
         if (r->rpc && l->mode == RELAY_HOLDING)
             regulate(r);
@@ -401,6 +403,15 @@ void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before)
         else if (r->rpc && before == RELAY_HOLDING && (r->withholding || !r->sent))
             hand_over(r);
     }
+}
+
+void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before)
+{
+    struct etcd_legacy *e = etcd_legacy_of(l);
+    if (l->mode == RELAY_WAITING && relay_mode_relays(before))
+        etcd_relay_end_all(e);
+    else
+        adjust_calls(l, before);
     etcd_review_requests(e->server, l->mode != RELAY_OFF);
 }
 

@@ -298,7 +298,7 @@ static void send_next(struct etcd_reverse *r)
         struct transaction t;
         parse(jute_read_buffer(&backlog), &t);
         more = t.versions.len && !t.revoked && !r->in_pieces;
-        if (r->in_pieces)
+        if (r->in_pieces && t.versions.data)
             send_piece(r, &t);
         else if (more)
             send_txn(r, &t, at, &marker);
@@ -429,13 +429,11 @@ static void advance(struct timer *timer)
         renew(r, false);
     if (!list_empty(&r->calls) || now_ms < r->retry_ms)
         return;
-    if (!l->reverse.in_touch)
-        read_marker(r);
-    else if (l->reverse.position < keyspace_backlog(l->ks, 0).end)
+    if (l->reverse.in_touch && l->reverse.position < keyspace_backlog(l->ks, 0).end)
         send_next(r);
-    else if (r->ending)
+    else if (l->reverse.in_touch && r->ending)
         continue_ending(r);
-    else if (now_ms >= r->look_ms)
+    else if (!l->reverse.in_touch || now_ms >= r->look_ms)
         read_marker(r);
 }
 

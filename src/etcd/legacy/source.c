@@ -188,10 +188,10 @@ static void poll_member(struct timer *timer)
 void etcd_source_open(struct etcd_legacy *e)
 {
     struct legacy *l = &e->legacy;
+    e->current = random_below(&e->server->random, l->options->member_count);
     for (size_t i = 0; i < l->options->member_count; i++)
         e->members[i] = (struct http_client){l->loop, l->options->members[i].address,
                                              legacy_tls_for(l, i), NULL};
-    e->current = random_below(&e->server->random, l->options->member_count);
     e->logged_in = !l->options->user;
     list_init(&e->polls);
     timer_init(&e->poll, &l->loop->scheduler, poll_member);
