@@ -14,6 +14,9 @@ SETTINGS = {"maxSessionTimeout": SESSION_MS}
 PROPERTIES = {"znode.container.checkIntervalMs": 3_600_000, "zookeeper.preAllocSize": 1024}
 SERVE_FLAGS = {"zk_max_session_ms": SESSION_MS, "zk_reap_interval_ms": 3_600_000}
 PIPELINE = 100
+# 3.4 cannot serve a node whose ACL was new while the snapshot that it boots from was being written.
+# So it gets only a few, which are in use from before the first snapshot.
+OLD_USERS = range(8)
 
 
 def real(directory, settings=None, properties=None, **options):
@@ -37,6 +40,10 @@ def pipelined(zk, requests):
 
 def log_in(zk, credentials):
     zk.must((jute.AUTH, jute.i32(0) + jute.blob("digest") + jute.blob(credentials)))
+
+
+def acl_naming(user):
+    return [*jute.OPEN_ACL, (1, "digest", f"user{user}:hash")]
 
 
 def set_acl(path, acl):
@@ -71,6 +78,7 @@ class Writes(random.Random):
     def __init__(self, seed, version):
         super().__init__(seed)
         self.kinds = version != "3.4"
+        self.users = OLD_USERS if version == "3.4" else range(10**6)
 
     def path(self):
         return f"/{self.choice('az')}" + "".join(
@@ -78,8 +86,7 @@ class Writes(random.Random):
         )
 
     def acl(self):
-        fresh = (1, "digest", f"user{self.randrange(10**6)}:hash")
-        return [*jute.OPEN_ACL, fresh] if self.random() < 0.3 else jute.OPEN_ACL
+        return acl_naming(self.choice(self.users)) if self.random() < 0.3 else jute.OPEN_ACL
 
     def data(self):
         return self.choice((None, b"", self.randbytes(self.randrange(200))))
@@ -125,6 +132,10 @@ def write_randomly(port, writes, rounds):
 
 def kill_under_load(server, directory, seed, version):
     """Snapshots of 5,000 nodes take long enough for writes to land in them."""
+    with jute.Session(server.port) as zk:
+        for user in OLD_USERS:
+            zk.must(jute.create(f"/acl-{user}", acl=acl_naming(user)))
+        zk.must((jute.CLOSE_SESSION, b""))
     bench = [binary("oxbridge-bench"), "zk", at(server.port), "--keys=5000", "--connections=1"]
     bench += ["--in-flight=4", "--workload=overwrite", "--seconds=200", "--prefix=/m"]
     with Process(bench, directory.parent / "bench.log") as load, jute.Session(server.port) as zk:
