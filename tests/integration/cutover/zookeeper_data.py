@@ -14,7 +14,7 @@ SETTINGS = {"maxSessionTimeout": SESSION_MS}
 PROPERTIES = {"znode.container.checkIntervalMs": 3_600_000, "zookeeper.preAllocSize": 1024}
 SERVE_FLAGS = {"zk_max_session_ms": SESSION_MS, "zk_reap_interval_ms": 3_600_000}
 PIPELINE = 100
-# 3.4 cannot serve a node whose ACL was new while the snapshot that it boots from was being written.
+# Before 3.8.5, a server can lose an ACL that was new while its snapshot was being written.
 # So it gets only a few, which are in use from before the first snapshot.
 OLD_USERS = range(8)
 
@@ -78,7 +78,7 @@ class Writes(random.Random):
     def __init__(self, seed, version):
         super().__init__(seed)
         self.kinds = version != "3.4"
-        self.users = OLD_USERS if version == "3.4" else range(10**6)
+        self.users = range(10**6) if version == "3.9" else OLD_USERS
 
     def path(self):
         return f"/{self.choice('az')}" + "".join(
