@@ -14,8 +14,8 @@ SETTINGS = {"maxSessionTimeout": SESSION_MS}
 PROPERTIES = {"znode.container.checkIntervalMs": 3_600_000, "zookeeper.preAllocSize": 1024}
 SERVE_FLAGS = {"zk_max_session_ms": SESSION_MS, "zk_reap_interval_ms": 3_600_000}
 PIPELINE = 100
-# Before 3.8.5, a server can lose an ACL that was new while its snapshot was being written.
-# So it gets only a few, which are in use from before the first snapshot.
+# ZooKeeper can lose an ACL that was new while a snapshot was written, and then fails reads or boot.
+# So under load it gets only a few, which are in use from before the first snapshot.
 OLD_USERS = range(8)
 
 
@@ -75,10 +75,10 @@ def tree_of(zk):
 class Writes(random.Random):
     """Over few enough paths that nodes are deleted and made again while a snapshot is taken."""
 
-    def __init__(self, seed, version):
+    def __init__(self, seed, version, users=range(10**6)):
         super().__init__(seed)
         self.kinds = version != "3.4"
-        self.users = range(10**6) if version == "3.9" else OLD_USERS
+        self.users = users
 
     def path(self):
         return f"/{self.choice('az')}" + "".join(
@@ -143,7 +143,7 @@ def kill_under_load(server, directory, seed, version):
         zk.must(jute.create("/queue"))
         zk.must(jute.delete(zk.must(jute.create("/queue/n", flags=jute.SEQUENTIAL))[0]))
         zk.must((jute.CLOSE_SESSION, b""))
-        write_randomly(server.port, Writes(seed, version), 25)
+        write_randomly(server.port, Writes(seed, version, OLD_USERS), 25)
         with jute.Session(server.port, SESSION_MS) as holder:
             holder.must(jute.create("/held", flags=jute.EPHEMERAL))
         load.assert_running()
