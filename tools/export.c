@@ -15,25 +15,30 @@ void command_export_help(void)
     transfer_print_flags(&command);
 }
 
-static enum status export(const struct transfer *t, struct dataset *d, json_t *report,
-                          struct error *err) {
+static enum status write_out(const struct transfer *t, struct dataset *d, json_t *report,
+                             struct error *err)
+{
     const char *path = t->operands[0];
-        if (d->ops->check_export(path, err) || stored_read(&t->stored, d, err)) return err->status;
-        struct buf image = {0}; struct buf written = {0}; dataset_image(d->model, &image);
-        umask(S_IRWXG | S_IRWXO); /* it holds every secret of the keyspace */
-        enum status status = d->ops->write_files(buf_slice(&image), path, &written, err);
-        if (status == ST_OK){struct dataset_summary summary = d->ops->summarize(d);
-                             json_t *file = report_text(buf_slice(&written));
-                             json_object_set_new(report, "file", file);
-                             report_summary(report, &summary);
-                             if (!t->options.json){printf("exported keyspace %s to %s:\n",
-                                                          t->stored.name, json_string_value(file));
-                                                   report_print_summary(&summary);
-}
-}
-buf_fini(&image);
-buf_fini(&written);
-return status;
+    if (d->ops->check_export(path, err) || stored_read(&t->stored, d, err))
+        return err->status;
+    struct buf image = {0};
+    struct buf written = {0};
+    dataset_image(d->model, &image);
+    umask(S_IRWXG | S_IRWXO); /* it holds every secret of the keyspace */
+    enum status status = d->ops->write_files(buf_slice(&image), path, &written, err);
+    if (status == ST_OK) {
+        struct dataset_summary summary = d->ops->summarize(d);
+        json_t *file = report_text(buf_slice(&written));
+        json_object_set_new(report, "file", file);
+        report_summary(report, &summary);
+        if (!t->options.json) {
+            printf("exported keyspace %s to %s:\n", t->stored.name, json_string_value(file));
+            report_print_summary(&summary);
+        }
+    }
+    buf_fini(&image);
+    buf_fini(&written);
+    return status;
 }
 
 static enum exit_status run(const struct transfer *t)
@@ -43,7 +48,7 @@ static enum exit_status run(const struct transfer *t)
     struct error err;
     struct dataset d;
     dataset_init(&d, t->protocol, &t->options.source);
-    err.status = export(t, &d, report, &err);
+    err.status = write_out(t, &d, report, &err);
     report_end(t, report, &err);
     dataset_fini(&d);
     return err.status == ST_OK ? EXIT_DONE : EXIT_TROUBLE;

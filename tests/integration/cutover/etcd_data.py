@@ -12,6 +12,7 @@ from .commands import at
 
 EVERYTHING = {"key": b"\0", "range_end": b"\0"}
 TTL_S = 10**6
+LOADED = b"/m/000001999"  # the only key of the load that is sure to be there
 ROOT = "--user=root:secret"
 
 
@@ -56,7 +57,7 @@ def kill_under_load(server, directory, seed):
     bench = [binary("oxbridge-bench"), "etcd", at(server.port), "--keys=2000", "--connections=1"]
     bench += ["--in-flight=2", "--workload=overwrite", "--seconds=200", "--prefix=/m"]
     with Process(bench, directory.parent / "bench.log") as load, Client(server.port) as etcd:
-        load.wait_until(lambda: etcd.get(b"/m/000001999"), "the load")
+        load.wait_until(lambda: etcd.get(LOADED), "the load")
         write_randomly(etcd, seed, 600)
         add_users(etcd)
         last = [etcd.put(b"/last/%d" % number) for number in range(20)][-1]

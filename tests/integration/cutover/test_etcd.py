@@ -38,7 +38,7 @@ def test_an_import_is_what_a_restart_would_be(serve, store, tmp_path, seed, vers
         assert ours.put(b"next") == theirs.put(b"next") == report["revision"] + 1
         ours.call("Auth.AuthEnable")
         ours.log_in("ann", "secret")
-        assert ours.get(b"/m/000000001") and failure(ours.get, b"next")[0] == 7
+        assert ours.get(data.LOADED) and failure(ours.get, b"next")[0] == 7
     assert server.metric("oxbridge_record_repairs_total", "etcd") == 0
 
 

@@ -46,9 +46,10 @@ class Runbook:
 
 @contextlib.contextmanager
 def kazoo(port):
-    client = KazooClient(
-        at(port), timeout=120, connection_retry={"max_tries": -1, "max_delay": 0.2}
-    )
+    # A ZooKeeper that is starting can take a connection and never answer. Kazoo waits for its
+    # timeout divided by the number of hosts.
+    hosts = ",".join([at(port)] * 20)
+    client = KazooClient(hosts, timeout=120, connection_retry={"max_tries": -1, "max_delay": 0.2})
     client.states = []
     client.start()
     client.add_listener(client.states.append)
