@@ -52,14 +52,14 @@ static enum status prepare(const struct transfer *t, struct dataset *d, struct e
     const struct transfer_options *o = &t->options;
     if (source_read(d, t->operands[0], err) != ST_OK)
         return err->status;
-    for (size_t i = 0; i < o->source.include.count; i++)
-        if (!d->include_matched[i])
-            return error_set(err, ST_INVALID, "--include %s matches nothing in %s",
-                             o->source.include.items[i], t->operands[0]);
-    for (size_t i = 0; i < o->source.exclude.count; i++)
-        if (!d->exclude_matched[i])
-            dataset_note(d, &d->warnings, "--exclude %s matches nothing",
-                         o->source.exclude.items[i]);
+    for (size_t i = 0; i < d->scope.count; i++) {
+        const struct scope_prefix *p = &d->scope.prefixes[i];
+        if (!p->matched && !p->excludes)
+            return error_set(err, ST_INVALID, "--include %.*s matches nothing in %s",
+                             SLICE_ARG(p->text), t->operands[0]);
+        if (!p->matched)
+            dataset_note(d, &d->warnings, "--exclude %.*s matches nothing", SLICE_ARG(p->text));
+    }
     if (d->shortfalls.count && !o->allow_incomplete)
         return error_set(err, ST_CORRUPT, "%s (--allow-incomplete imports it all the same)",
                          d->shortfalls.items[0]);

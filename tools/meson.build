@@ -6,6 +6,7 @@ programs = {
     'import.c',
     'main.c',
     'migrate.c',
+    'migrate_force.c',
     'migrate_status.c',
     'plan.c',
     'plan_file.c',

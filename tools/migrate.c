@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "migrate/source.h"
+#include "migrate_force.h"
 #include "migrate_status.h"
 
 enum {
@@ -14,7 +15,8 @@ enum {
 };
 
 struct options {
-    bool json, yes, ignore_bypass;
+    bool json, yes, ignore_bypass, ignore_unseen, sync_reverse;
+    struct text_list include, exclude;
     const char *seed;
     struct dataset_options seeding;
     uint64_t deadline_ms;
@@ -24,6 +26,10 @@ struct options {
 
 static const struct setting settings[] = {
     {"json", SETTING_BOOL, AT(json), NULL, "print the status as JSON", NULL, 0, 0},
+    {"include", SETTING_LIST, AT(include), "PREFIX",
+     "start: move only this subtree or these keys; may be repeated", NULL, 0, 0},
+    {"exclude", SETTING_LIST, AT(exclude), "PREFIX", "start: not these; may be repeated", NULL, 0,
+     0},
     {"seed", SETTING_TEXT, AT(seed), "PATH",
      "start: the source's files, for kinds of nodes or password hashes", NULL, 0, 0},
     {"log-dir", SETTING_TEXT, AT(seeding.log_dir), "DIR",
@@ -32,6 +38,10 @@ static const struct setting settings[] = {
      "cutover, rollback: hold clients for at most this long", "2000", 1, 600000},
     {"ignore-bypass", SETTING_BOOL, AT(ignore_bypass), NULL,
      "cutover: leave clients that bypass the proxies behind", NULL, 0, 0},
+    {"ignore-unseen", SETTING_BOOL, AT(ignore_unseen), NULL,
+     "cutover, finish: go on though such clients could not be seen", NULL, 0, 0},
+    {"sync-reverse", SETTING_BOOL, AT(sync_reverse), NULL,
+     "cutover: acknowledge a write only once the legacy cluster has it", NULL, 0, 0},
     {"yes", SETTING_BOOL, AT(yes), NULL, "rollback: do not ask", NULL, 0, 0},
     {0},
 };
@@ -74,11 +84,37 @@ static enum status look_again(struct migrating *m)
                : ask(m, NULL);
 }
 
+/* NULL if one is not UTF-8. */
+static json_t *list_of(struct text_list texts)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < texts.count; i++) {
+        if (json_array_append_new(list, json_string(texts.items[i])) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
 static enum status give_order(struct migrating *m)
 {
-    return ask(m, json_pack("{ss sI sb ss*}", "action", m->action, "deadline_ms",
-                            (json_int_t)m->options->deadline_ms, "ignore_bypass",
-                            m->options->ignore_bypass, "proxy", m->client->operands[1]));
+    const struct options *o = m->options;
+    json_t *order =
+        json_pack("{ss sI sb sb sb sI so so ss*}", "action", m->action, "deadline_ms",
+                  (json_int_t)o->deadline_ms, "ignore_bypass", o->ignore_bypass, "ignore_unseen",
+                  o->ignore_unseen, "sync_reverse", o->sync_reverse, "seen",
+                  status_number(m->status, "direct_writes.seen"), "include", list_of(o->include),
+                  "exclude", list_of(o->exclude), "proxy", m->client->operands[1]);
+    return order ? ask(m, order)
+                 : error_set(&m->client->err, ST_INVALID, "a prefix or proxy is not UTF-8");
+}
+
+/* Only those that it has shown. */
+static enum status acknowledge(struct migrating *m)
+{
+    status_print_direct_writes(m->status, stderr);
+    return give_order(m);
 }
 
 /* ---- start ---- */
@@ -236,9 +272,10 @@ static enum status migrate(struct admin_client *c, const void *options)
     static const struct action {
         const char *name;
         enum status (*run)(struct migrating *);
-    } actions[] = {{"status", NULL},      {"start", start},        {"abort", give_order},
-                   {"cutover", cut_over}, {"rollback", roll_back}, {"finish", give_order},
-                   {"forget", give_order}};
+    } actions[] = {{"status", NULL},        {"start", start},
+                   {"abort", give_order},   {"cutover", cut_over},
+                   {"rollback", roll_back}, {"finish", give_order},
+                   {"forget", give_order},  {"acknowledge", acknowledge}};
     struct migrating m = {c, options, c->operands[0] ? c->operands[0] : "", NULL};
     const struct action *a = actions;
     while (a != actions + ARRAY_LEN(actions) && strcmp(a->name, m.action) != 0)
@@ -246,7 +283,13 @@ static enum status migrate(struct admin_client *c, const void *options)
     if (a == actions + ARRAY_LEN(actions) ||
         (strcmp(m.action, "forget") == 0) != (c->operands[1] != NULL))
         return error_set(&c->err, ST_INVALID,
-                         "give start, status, abort, cutover, rollback, finish, or forget PROXY");
+                         "give start, status, abort, cutover, rollback, finish, acknowledge, or "
+                         "forget PROXY");
+    if (a->run != start && (m.options->include.count || m.options->exclude.count))
+        return error_set(&c->err, ST_INVALID,
+                         "--include and --exclude are for `start`, and for `rollback --force`");
+    if (a->run != cut_over && m.options->sync_reverse)
+        return error_set(&c->err, ST_INVALID, "--sync-reverse is for `cutover`");
     enum status status = ask(&m, NULL);
     if (status == ST_OK && !source_protocol(status_text(m.status, "protocol")))
         status = error_set(&c->err, ST_DENIED, "that is not an oxbridge admin port");
@@ -277,11 +320,16 @@ void command_migrate_help(void)
          "  cutover       make oxbridge the authority, and write through to the legacy cluster\n"
          "  rollback      make the legacy cluster the authority again\n"
          "  finish        let go of the legacy cluster\n"
+         "  acknowledge   accept the writes that have reached it through no proxy\n"
          "  forget PROXY  stop waiting for a proxy that will never run again\n");
     admin_print_flags(&command);
+    force_print_help();
 }
 
 enum exit_status command_migrate(char **arguments)
 {
+    for (char **each = arguments; *each; each++)
+        if (strcmp(*each, "--force") == 0)
+            return force_rollback(arguments);
     return admin_run(&command, arguments);
 }

@@ -45,14 +45,29 @@ json_int_t status_pause_ms(json_t *status, json_int_t version)
     return longest;
 }
 
-void status_print_findings(json_t *status, FILE *out)
+static void print_each(json_t *status, const char *path, const char *label, FILE *out)
 {
     size_t index;
     json_t *text;
-    json_array_foreach (member(status, "blockers"), index, text)
-        fprintf(out, "blocker:  %s\n", json_string_value(text));
-    json_array_foreach (member(status, "warnings"), index, text)
-        fprintf(out, "warning:  %s\n", json_string_value(text));
+    json_array_foreach (member(status, path), index, text)
+        fprintf(out, "%-10s%s\n", label, json_string_value(text));
+}
+
+void status_print_findings(json_t *status, FILE *out)
+{
+    print_each(status, "blockers", "blocker:", out);
+    print_each(status, "warnings", "warning:", out);
+}
+
+void status_print_direct_writes(json_t *status, FILE *out)
+{
+    json_int_t count = status_number(status, "direct_writes.unacknowledged");
+    if (count)
+        fprintf(
+            out,
+            "direct:   %lld writes have come through no proxy, to these keys and perhaps more\n",
+            count);
+    print_each(status, "direct_writes.keys", "", out);
 }
 
 void status_print(json_t *s)
@@ -63,6 +78,10 @@ void status_print(json_t *s)
            status_text(s, "step"));
     if (member(s, "pause_ms"))
         printf("pause:    clients were held for %lld ms\n", status_number(s, "pause_ms"));
+    if (!status_is_in(s, "relay")) {
+        print_each(s, "include", "include:", stdout);
+        print_each(s, "exclude", "exclude:", stdout);
+    }
     json_array_foreach (member(s, "proxies"), index, proxy)
         printf("proxy:    %s%s\n", status_text(proxy, "address"),
                status_flag(proxy, "reporting") ? "" : " (silent)");
@@ -80,11 +99,13 @@ void status_print(json_t *s)
             status_number(s, "samples.compared"), status_number(s, "samples.mismatches"));
     }
     if (status_flag(s, "reverse.rollback_open"))
-        printf("rollback: open; the legacy cluster is %lld transactions behind\n",
-               status_number(s, "reverse.behind"));
+        printf("rollback: open; the legacy cluster is %lld transactions and %lld ms behind%s\n",
+               status_number(s, "reverse.behind"), status_number(s, "reverse.lag_ms"),
+               status_flag(s, "reverse.sync") ? ", and writes wait for it" : "");
     else if (member(s, "reverse"))
         printf("rollback: closed, since %s\n", status_text(s, "reverse.closed_because"));
     if (*status_text(s, "failure"))
         printf("last try: %s\n", status_text(s, "failure"));
+    status_print_direct_writes(s, stdout);
     status_print_findings(s, stdout);
 }

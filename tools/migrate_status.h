@@ -14,4 +14,5 @@ bool status_is_in(json_t *status, const char *phase);
 json_int_t status_pause_ms(json_t *status, json_int_t version);
 
 void status_print_findings(json_t *status, FILE *out);
+void status_print_direct_writes(json_t *status, FILE *out);
 void status_print(json_t *status);

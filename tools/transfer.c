@@ -109,24 +109,15 @@ static enum status settle_login(struct transfer *t, struct error *err)
     return status;
 }
 
-static enum status check_prefixes(const struct transfer *t, const char *flag,
-                                  const struct text_list *list, struct error *err)
-{
-    for (size_t i = 0; i < list->count; i++)
-        if (t->protocol->hierarchical ? list->items[i][0] != '/' : !list->items[i][0])
-            return error_set(err, ST_INVALID, "--%s: \"%s\" is not a %s", flag, list->items[i],
-                             t->protocol->hierarchical ? "path from /" : "prefix");
-    return ST_OK;
-}
-
 static enum status settle(struct transfer *t, struct keyspace_options *store, struct error *err)
 {
     const char *name = t->options.keyspace ? t->options.keyspace : t->protocol->keyspace;
     if (plan_check_name(name, err) != ST_OK)
         return error_wrap(err, "--keyspace");
-    if (plan_settle_store(store, err) || settle_login(t, err) ||
-        check_prefixes(t, "include", &t->options.source.include, err) ||
-        check_prefixes(t, "exclude", &t->options.source.exclude, err))
+    struct key_scope scope;
+    scope_init(&scope, t->protocol->hierarchical, t->options.source.include,
+               t->options.source.exclude, &t->memory);
+    if (plan_settle_store(store, err) || settle_login(t, err) || scope_check_form(&scope, err))
         return err->status;
     t->stored = (struct stored_keyspace){store->store, name, store->prefix};
     return ST_OK;

@@ -60,11 +60,12 @@ static void report_differences(const struct transfer *t, struct differences *all
 static enum status compare(const struct transfer *t, const struct dataset sides[SIDES],
                            json_t *report, enum exit_status *verdict, struct error *err)
 {
-    const struct text_list *include = &t->options.source.include;
-    for (size_t i = 0; i < include->count; i++)
-        if (!sides[0].include_matched[i] && !sides[1].include_matched[i])
-            return error_set(err, ST_INVALID, "--include %s matches nothing on either side",
-                             include->items[i]);
+    for (size_t i = 0; i < sides[0].scope.count; i++) {
+        const struct scope_prefix *p = &sides[0].scope.prefixes[i];
+        if (!p->excludes && !p->matched && !sides[1].scope.prefixes[i].matched)
+            return error_set(err, ST_INVALID, "--include %.*s matches nothing on either side",
+                             SLICE_ARG(p->text));
+    }
     struct differences all = {0};
     t->protocol->compare(&sides[0], &sides[1], &all);
     report_differences(t, &all, report);

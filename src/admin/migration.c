@@ -25,39 +25,68 @@ static void give(struct admin_request *r, const struct migration_order *order)
     migration_give_order(r->host->migration, order, &r->memory, &r->proposal);
 }
 
-static bool parse(json_t *body, struct migration_order *order, struct buf *argument)
+static bool parse_texts(json_t *list, struct arena *memory, struct migration_ustring_vector *texts)
 {
-    static const char *const actions[] = {"status",  "start",    "seed",   "abort",
-                                          "cutover", "rollback", "finish", "forget"};
+    texts->count = (int32_t)json_array_size(list);
+    texts->items = arena_calloc(memory, json_array_size(list) + 1, sizeof *texts->items);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *text = json_string_value(json_array_get(list, i));
+        if (!text)
+            return false;
+        texts->items[i] = slice_of_string(text);
+    }
+    return !list || json_is_array(list);
+}
+
+static bool parse(struct admin_request *r, struct migration_order *order, struct buf *argument)
+{
+    static const char *const actions[] = {"status",   "start",  "seed",   "abort",      "cutover",
+                                          "rollback", "finish", "forget", "acknowledge"};
     const char *action;
     const char *seed = "";
     const char *proxy = "";
     json_int_t deadline_ms = DEADLINE_MS;
+    json_int_t seen = INT64_MAX;
     int ignore_bypass = false;
-    if (json_unpack(body, "{ss s?I s?b s?s s?s !}", "action", &action, "deadline_ms", &deadline_ms,
-                    "ignore_bypass", &ignore_bypass, "seed", &seed, "proxy", &proxy) != 0 ||
+    int ignore_unseen = false;
+    int sync_reverse = false;
+    json_t *include = NULL;
+    json_t *exclude = NULL;
+    if (json_unpack(r->body, "{ss s?I s?b s?b s?b s?I s?o s?o s?s s?s !}", "action", &action,
+                    "deadline_ms", &deadline_ms, "ignore_bypass", &ignore_bypass, "ignore_unseen",
+                    &ignore_unseen, "sync_reverse", &sync_reverse, "seen", &seen, "include",
+                    &include, "exclude", &exclude, "seed", &seed, "proxy", &proxy) != 0 ||
         deadline_ms < 1 || deadline_ms > DEADLINE_MS_MAX ||
         !text_from_base64(argument, slice_of_string(seed)))
         return false;
     buf_append(argument, slice_of_string(proxy));
-    *order = (struct migration_order){0, deadline_ms, ignore_bypass, buf_slice(argument)};
+    *order = (struct migration_order){.deadline_ms = deadline_ms,
+                                      .ignore_bypass = ignore_bypass,
+                                      .ignore_unseen = ignore_unseen,
+                                      .sync_reverse = sync_reverse,
+                                      .direct_seen = seen,
+                                      .argument = buf_slice(argument)};
     while (order->action < ARRAY_LEN(actions) && strcmp(action, actions[order->action]) != 0)
         order->action++;
-    return order->action < ARRAY_LEN(actions) && argument->len <= MIGRATION_SEED_BYTES_MAX;
+    return order->action < ARRAY_LEN(actions) && argument->len <= MIGRATION_SEED_BYTES_MAX &&
+           parse_texts(include, &r->memory, &order->include) &&
+           parse_texts(exclude, &r->memory, &order->exclude);
 }
 
 void admin_visit_migration(struct admin_request *r)
 {
     struct migration_order order = {.action = MIGRATION_STATUS};
     struct buf argument = {0};
-    if (!r->body || parse(r->body, &order, &argument))
+    if (!r->body || parse(r, &order, &argument))
         give(r, &order);
     else
         admin_answer(r, 400,
                      admin_problem(SLICE(
-                         "send {\"action\": start, seed, abort, cutover, rollback, finish or "
-                         "forget}, and perhaps \"deadline_ms\" (1 to 600000), \"ignore_bypass\", "
-                         "\"seed\" (up to 32 MiB, in base64) or \"proxy\"")));
+                         "send {\"action\": start, seed, abort, cutover, rollback, finish, forget "
+                         "or acknowledge}, and perhaps \"deadline_ms\" (1 to 600000), the booleans "
+                         "\"ignore_bypass\", \"ignore_unseen\" and \"sync_reverse\", the lists "
+                         "\"include\" and \"exclude\", \"seen\", \"seed\" (up to 32 MiB, in "
+                         "base64) or \"proxy\"")));
     buf_fini(&argument);
 }
 

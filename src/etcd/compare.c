@@ -9,6 +9,7 @@ struct comparison {
     struct differences *all;
     int64_t compact_revision; /* both have the history after it */
     bool whole;
+    bool rolled_back; /* which may have renumbered the revisions and ended the leases */
 };
 
 static bool same_version(const struct kv_version *a, const struct kv_version *b)
@@ -59,16 +60,22 @@ static void compare_key(const struct comparison *c, struct slice key, const stru
 {
     struct differences *all = c->all;
     size_t before = all->count;
-    if (slice_equal(key, SLICE(ETCD_REVERSE_MARKER)))
+    if (etcd_is_marker(key))
         return;
     const struct kv_version *a = kv_at(left, INT64_MAX);
     const struct kv_version *b = kv_at(right, INT64_MAX);
+    if (c->rolled_back && ((a && a->lease) || (b && b->lease)))
+        return;
     all->compared += a != NULL;
     if (differ_in_presence(all, key, "key", a, b) && a && b) {
         differ_in_bytes(all, key, "value", kv_value_of(a), kv_value_of(b));
+        differ_in_number(all, key, "version", a->version, b->version);
+    }
+    if (c->rolled_back)
+        return;
+    if (a && b) {
         differ_in_number(all, key, "create_revision", a->create_revision, b->create_revision);
         differ_in_number(all, key, "mod_revision", a->mod_revision, b->mod_revision);
-        differ_in_number(all, key, "version", a->version, b->version);
         differ_in_number(all, key, "lease", a->lease, b->lease);
     }
     if (all->count == before)
@@ -180,10 +187,16 @@ static void compare_control(const struct comparison *c)
 
 void etcd_compare(const struct dataset *left, const struct dataset *right, struct differences *all)
 {
-    struct comparison c = {kv_of(left->model), kv_of(right->model), all, 0,
-                           !dataset_is_scoped(left) && !left->crawled && !right->crawled};
+    struct comparison c = {kv_of(left->model),
+                           kv_of(right->model),
+                           all,
+                           0,
+                           !scope_is_partial(&left->scope) && !left->crawled && !right->crawled,
+                           left->options->rolled_back};
     c.compact_revision = MAX(c.left->compact_revision, c.right->compact_revision);
     compare_keys(&c);
+    if (c.rolled_back)
+        return;
     compare_leases(&c);
     if (!c.whole)
         return;

@@ -26,10 +26,17 @@ static bool holds_data(const struct model *m)
     return kv->revision > 1 || kv->leases.count || control->users.count || control->roles.count;
 }
 
+struct etcd_marker_key etcd_marker_of(const struct key_scope *s)
+{
+    struct etcd_marker_key key;
+    snprintf(key.text, sizeof key.text, "%s%s", ETCD_REVERSE_MARKER, s->suffix);
+    return key;
+}
+
 /* Versions cannot be taken out of the model, so it is built again without them. */
 static void narrow(struct dataset *d)
 {
-    if (!dataset_is_scoped(d))
+    if (!scope_is_partial(&d->scope))
         return;
     struct buf image = {0};
     struct error impossible;
@@ -38,7 +45,7 @@ static void narrow(struct dataset *d)
     model_free(d->model);
     d->model = model_new();
     for (struct slice rest = buf_slice(&image); etcd_next_item(&rest, &item);)
-        if (item.kind != ETCD_ITEM_VERSION || dataset_scope_of(d, item.version.key) == SCOPE_INSIDE)
+        if (item.kind != ETCD_ITEM_VERSION || scope_of(&d->scope, item.version.key) == SCOPE_INSIDE)
             kv_load(d->model, item.bytes, &impossible);
     buf_fini(&image);
 }
@@ -100,6 +107,7 @@ const struct dataset_ops etcd_dataset = {
     .summarize = summarize,
     .compare = etcd_compare,
     .write_seed = write_seed,
+    .fence = etcd_fence,
     .check_export = etcd_check_export,
     .write_files = etcd_write_files,
 };

@@ -21,8 +21,7 @@ void dataset_init(struct dataset *d, const struct dataset_ops *ops,
                   const struct dataset_options *options)
 {
     *d = (struct dataset){.ops = ops, .options = options, .model = ops->model_new()};
-    d->include_matched = arena_calloc(&d->memory, options->include.count, sizeof(bool));
-    d->exclude_matched = arena_calloc(&d->memory, options->exclude.count, sizeof(bool));
+    scope_init(&d->scope, ops->hierarchical, options->include, options->exclude, &d->memory);
     map_init(&d->unread, itself, random_seed());
 }
 
@@ -78,48 +77,6 @@ void dataset_image(struct model *m, struct buf *out)
     while (m->ops->image_next(m, out))
         continue;
     m->ops->image_end(m);
-}
-
-/* ---- Scope ---- */
-
-static bool covers(const struct dataset *d, struct slice prefix, struct slice key)
-{
-    return slice_starts_with(key, prefix) && (!d->ops->hierarchical || key.len == prefix.len ||
-                                              prefix.len == 1 || key.data[prefix.len] == '/');
-}
-
-static struct slice prefix_of(const struct dataset *d, const char *text)
-{
-    struct slice prefix = slice_of_string(text);
-    prefix.len -= d->ops->hierarchical && prefix.len > 1 && prefix.data[prefix.len - 1] == '/';
-    return prefix;
-}
-
-bool dataset_is_scoped(const struct dataset *d)
-{
-    return d->options->include.count || d->options->exclude.count;
-}
-
-enum scope dataset_scope_of(const struct dataset *d, struct slice key)
-{
-    const struct dataset_options *o = d->options;
-    for (size_t i = 0; i < o->exclude.count; i++) {
-        if (covers(d, prefix_of(d, o->exclude.items[i]), key)) {
-            d->exclude_matched[i] = true;
-            return SCOPE_OUTSIDE;
-        }
-    }
-    enum scope scope = o->include.count ? SCOPE_OUTSIDE : SCOPE_INSIDE;
-    for (size_t i = 0; i < o->include.count; i++) {
-        struct slice prefix = prefix_of(d, o->include.items[i]);
-        if (covers(d, prefix, key)) {
-            d->include_matched[i] = true;
-            scope = SCOPE_INSIDE;
-        } else if (d->ops->hierarchical && covers(d, key, prefix)) {
-            scope = MAX(scope, SCOPE_ABOVE);
-        }
-    }
-    return scope;
 }
 
 /* ---- Differences ---- */

@@ -2,8 +2,8 @@
  * protocol gives import, export and verify. Everything here blocks. */
 #pragma once
 
-#include "base/settings.h"
-#include "keyspace/model.h"
+#include "keyspace/reverse_marker.h"
+#include "keyspace/scope.h"
 #include "net/loop.h"
 #include "net/tcp.h"
 
@@ -41,7 +41,7 @@ struct dataset {
     /* It was read key by key, and so lacks what no client can see. */
     bool crawled;
     struct map unread; /* of struct slice: keys that were refused, with all below them */
-    bool *include_matched, *exclude_matched; /* by dataset_scope_of */
+    struct key_scope scope;
 };
 
 /* One server to be read. `tls` may be NULL. */
@@ -84,6 +84,19 @@ struct differences {
     struct arena memory;
 };
 
+/* A forced rollback. */
+struct fence {
+    const struct key_scope *scope;
+    const struct dataset_options *login;
+    uint64_t bump; /* revisions to take, so that it passes those that clients have seen here */
+    /* Asked once it has read the marker, before it changes anything. */
+    bool (*confirm)(const struct fence *);
+
+    struct reverse_marker marker;
+    int64_t legacy_revision;
+    uint64_t leases_ended;
+};
+
 struct dataset_ops {
     const char *protocol;
     const char *keyspace;      /* the default name */
@@ -112,6 +125,10 @@ struct dataset_ops {
     /* Appends what a live migration cannot learn from the source itself. */
     void (*write_seed)(const struct dataset *, struct buf *out);
 
+    /* Makes the legacy cluster the authority, whatever has become of the proxies. Safe to repeat.
+     */
+    enum status (*fence)(struct fence *, const struct endpoint *, struct error *);
+
     /* Fails if an export to `path` would overwrite or mix with anything. */
     enum status (*check_export)(const char *path, struct error *);
     /* Writes the file, whose name it appends to `written`. */
@@ -129,15 +146,6 @@ void dataset_note(struct dataset *d, struct notes *notes, const char *format, ..
 /* Warns if a server is still writing this file. */
 void dataset_check_stopped(struct dataset *d, const char *path);
 void dataset_mark_unread(struct dataset *d, struct slice key);
-
-enum scope {
-    SCOPE_OUTSIDE,
-    SCOPE_ABOVE, /* a parent of something included, which is kept for its sake */
-    SCOPE_INSIDE
-};
-
-bool dataset_is_scoped(const struct dataset *d);
-enum scope dataset_scope_of(const struct dataset *d, struct slice key);
 
 /* The model's whole image. */
 void dataset_image(struct model *m, struct buf *out);

@@ -16,6 +16,8 @@ struct front_end {
     struct legacy *legacy;      /* NULL unless it has been given a source to migrate from */
     bool barred;                /* it has none, and the keyspace turns out to be migrating */
     struct heritage heritage;
+    /* After a cutover of part of a cluster, that part; otherwise NULL. As the legacy's `scope`. */
+    const struct key_scope *confinement;
 };
 
 static inline enum relay_mode front_end_mode(const struct front_end *f)
@@ -26,6 +28,18 @@ static inline enum relay_mode front_end_mode(const struct front_end *f)
 static inline bool front_end_relays(const struct front_end *f)
 {
     return relay_mode_relays(front_end_mode(f));
+}
+
+/* For the start of the `done` of a client's write; as withheld_take. */
+static inline bool front_end_withholds(struct front_end *f, struct proposal *p, enum status status,
+                                       struct slice result)
+{
+    return f->legacy && withheld_take(&f->legacy->withheld, f->legacy->ks, p, status, result);
+}
+
+static inline bool front_end_may_withhold(const struct front_end *f)
+{
+    return f->legacy && f->legacy->withheld.wanted;
 }
 
 struct front_end_ops {

@@ -4,7 +4,6 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/text.h"
 
 enum {
@@ -49,45 +48,35 @@ enum status legacy_configure(struct legacy_options *o, const char *flag, struct 
                                                     : ST_OK;
 }
 
+enum status legacy_make_tls(const struct legacy_options *o, bool http, struct tls_context **tls,
+                            struct error *err)
+{
+    const struct tls_options options = {
+        .http = http, .ca_file = o->ca_file, .cert_file = o->cert_file, .key_file = o->key_file};
+    for (size_t i = 0; i < o->member_count; i++)
+        if (o->members[i].tls)
+            return (*tls = tls_context_new(&options, err)) ? ST_OK : err->status;
+    return ST_OK;
+}
+
 enum status legacy_init(struct legacy *l, bool http, uint64_t seed, struct error *err)
 {
-    const struct legacy_options *o = l->options;
-    const struct tls_options tls = {
-        .http = http, .ca_file = o->ca_file, .cert_file = o->cert_file, .key_file = o->key_file};
     l->mode = RELAY_WAITING;
     advice_init(&l->advice, seed);
-    for (size_t i = 0; i < o->member_count; i++)
-        if (o->members[i].tls && !l->tls && !(l->tls = tls_context_new(&tls, err)))
-            return err->status;
-    return ST_OK;
+    stragglers_init(&l->stragglers, seed);
+    withheld_init(&l->withheld);
+    return legacy_make_tls(l->options, http, &l->tls, err);
 }
 
 void legacy_fini(struct legacy *l)
 {
     tls_context_free(l->tls);
     advice_fini(&l->advice);
+    stragglers_fini(&l->stragglers);
+    spool_fini(&l->direct);
     buf_fini(&l->news);
-}
-
-void findings_add(struct findings *f, struct notes *notes, const char *format, ...)
-{
-    char text[ERROR_MESSAGE_BYTES];
-    struct buf shown = {0};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    text_show(&shown, slice_of_string(text));
-    notes->items = array_reserve(notes->items, &notes->capacity, notes->count + 1, sizeof(char *));
-    notes->items[notes->count++] = (const char *)arena_dup(&f->memory, buf_slice(&shown)).data;
-    buf_fini(&shown);
-}
-
-void findings_fini(struct findings *f)
-{
-    free(f->blockers.items);
-    free(f->warnings.items);
-    arena_fini(&f->memory);
+    buf_fini(&l->claims);
+    buf_fini(&l->outside);
 }
 
 struct buf *legacy_news(struct legacy *l)
@@ -126,4 +115,68 @@ void legacy_note_mismatch(struct legacy *l, struct slice key)
     if (++l->mirror.mismatches <= MISMATCHES_LOGGED)
         log_warning("the copy of %.*s differs from the legacy %s, and is being repaired",
                     SLICE_ARG(key), l->dataset->protocol);
+}
+
+/* ---- Writes that come through no proxy ---- */
+
+void legacy_claim(struct legacy *l, int64_t number)
+{
+    bool full = l->claims.len > LEGACY_NEWS_BYTES_MAX / 2;
+    l->unsure |= full;
+    if (l->mirrored && !full)
+        jute_write_long(&l->claims, number);
+}
+
+static struct slice shortened(struct slice key)
+{
+    return slice_of(key.data, MIN(key.len, LEGACY_KEY_BYTES_SHOWN));
+}
+
+void legacy_saw_write(struct legacy *l, int64_t number, struct slice key)
+{
+    if (l->mirror.caught_up)
+        stragglers_saw(&l->stragglers, number, shortened(key), l->mirror.settled_ms,
+                       legacy_now_ms(l));
+}
+
+void legacy_note_direct(struct legacy *l, struct slice key)
+{
+    if (l->direct_count++ >= LEGACY_DIRECT_LISTED)
+        return;
+    buf_append(spool_begin(&l->direct), shortened(key));
+    spool_end(&l->direct);
+}
+
+bool legacy_minds_scope(const struct legacy *l)
+{
+    return l->mirrored && scope_is_partial(l->scope) && !l->outside.len;
+}
+
+void legacy_note_outside(struct legacy *l, struct slice key)
+{
+    buf_set(&l->outside, key.len ? shortened(key) : SLICE("\0"));
+}
+
+/* ---- The marker ---- */
+
+void legacy_format_marker(const struct legacy *l, int64_t position, int64_t revision, bool finished,
+                          struct buf *out)
+{
+    reverse_marker_format(&(struct reverse_marker){.flip = l->flip_revision,
+                                                   .position = position,
+                                                   .revision = revision,
+                                                   .exact = l->withheld.wanted,
+                                                   .finished = finished},
+                          out);
+}
+
+bool legacy_take_marker(struct legacy *l, struct slice text, int64_t changed,
+                        struct reverse_marker *marker)
+{
+    *marker = reverse_marker_parse(text);
+    l->reverse.looked = true;
+    l->reverse.fenced |= reverse_marker_deposes(marker, changed, l->flip_revision);
+    if (marker->flip != l->flip_revision)
+        *marker = (struct reverse_marker){.flip = l->flip_revision, .revision = l->flip_revision};
+    return !l->reverse.fenced;
 }

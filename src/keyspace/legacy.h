@@ -4,8 +4,9 @@
 
 #include "base/settings.h"
 #include "keyspace/advice.h"
-#include "keyspace/dataset.h"
-#include "keyspace/supervisor.h"
+#include "keyspace/findings.h"
+#include "keyspace/stragglers.h"
+#include "keyspace/withheld.h"
 
 enum {
     LEGACY_MEMBERS_MAX = 32,
@@ -13,6 +14,9 @@ enum {
     LEGACY_RETRY_MS = 200,
     LEGACY_SILENCE_MS = 10000, /* of a member, before the next is tried */
     LEGACY_SAMPLED_ONE_IN = 16,
+    LEGACY_UNSEEN_MS = 5000,   /* of a member that does not say what clients it has */
+    LEGACY_DIRECT_LISTED = 20, /* keys */
+    LEGACY_KEY_BYTES_SHOWN = 200,
 };
 
 struct legacy_member {
@@ -27,6 +31,7 @@ struct legacy_options {
     const char *ca_file, *cert_file, *key_file;
     uint64_t keys_per_s;
     uint64_t verify_interval_s;
+    uint64_t history_revisions; /* etcd's */
 
     /* Worked out by legacy_configure. */
     struct legacy_member members[LEGACY_MEMBERS_MAX];
@@ -36,20 +41,26 @@ struct legacy_options {
 
 /* Rows for a table of `type`, whose member `legacy` is the options. */
 /* clang-format off */
-#define LEGACY_SETTINGS(flag, type, members) \
-    {flag, SETTING_TEXT, offsetof(type, legacy.source), members, "relay to this cluster, in order to migrate from it", NULL, 0, 0}, \
+#define LEGACY_ACCESS_SETTINGS(flag, type, members) \
+    {flag, SETTING_TEXT, offsetof(type, legacy.source), members, "the legacy cluster of a live migration", NULL, 0, 0}, \
     {flag "-user", SETTING_TEXT, offsetof(type, legacy.user), "NAME", "who may read and write all of it", NULL, 0, 0}, \
     {flag "-password-file", SETTING_TEXT, offsetof(type, legacy.password_file), "FILE", "holds that user's password", NULL, 0, 0}, \
     {flag "-tls", SETTING_BOOL, offsetof(type, legacy.tls), NULL, "reach it over TLS", NULL, 0, 0}, \
     {flag "-ca-file", SETTING_TEXT, offsetof(type, legacy.ca_file), "FILE", "the authorities of its certificates", NULL, 0, 0}, \
     {flag "-cert-file", SETTING_TEXT, offsetof(type, legacy.cert_file), "FILE", "our certificate for it", NULL, 0, 0}, \
-    {flag "-key-file", SETTING_TEXT, offsetof(type, legacy.key_file), "FILE", "its key", NULL, 0, 0}, \
+    {flag "-key-file", SETTING_TEXT, offsetof(type, legacy.key_file), "FILE", "its key", NULL, 0, 0}
+#define LEGACY_SETTINGS(flag, type, members) \
+    LEGACY_ACCESS_SETTINGS(flag, type, members), \
     {flag "-rate", SETTING_NUMBER, offsetof(type, legacy.keys_per_s), "N", "keys a second that copying and verifying read from it", "20000", 1, INT32_MAX}, \
     {flag "-verify-s", SETTING_NUMBER, offsetof(type, legacy.verify_interval_s), "SECONDS", "between full comparisons with it", "60", 1, INT32_MAX}
 /* clang-format on */
 
 enum status legacy_configure(struct legacy_options *o, const char *flag, struct arena *memory,
                              struct error *err);
+
+/* Leaves `*tls` as it is if no member needs it. */
+enum status legacy_make_tls(const struct legacy_options *o, bool http, struct tls_context **tls,
+                            struct error *err);
 
 enum relay_mode {
     RELAY_OFF,     /* the keyspace serves */
@@ -76,6 +87,8 @@ struct mirror_status {
     uint64_t source_keys;
     uint64_t copied, compared; /* keys, the second in this pass */
     bool caught_up;
+    bool surveyed;       /* for long enough to have seen a client that bypasses the proxies */
+    bool numbers_part;   /* others will go on taking the source's revisions after the flip */
     bool copying_afresh; /* what the keyspace holds is no whole copy */
     uint64_t settled_ms; /* the copy has all that the source had at this time */
     int64_t revision;    /* which was this */
@@ -92,20 +105,17 @@ struct reverse_status {
     bool renumbered;
     bool may_be_renumbered;  /* set by the migration: the operator has been told what that ends */
     uint64_t owed_revisions; /* by which the legacy cluster has yet to be advanced */
-};
+    int64_t revision;        /* ours, of the last transaction that it has */
+    int64_t legacy_revision;
 
-/* What stands in the way of a cutover, and what does not but should be known. */
-struct findings {
-    struct arena memory;
-    struct notes blockers, warnings;
-    bool ignore_bypass;
-    bool seeded;
-    bool patient; /* it can wait for a mirror that has had a whole copy to catch up again */
-    bool at_rest; /* the source has been seen to stand still, so totals can be compared */
+    bool closed; /* set by the migration: it only watches */
+    bool looked; /* for a fence */
+    bool fenced;
+    bool watching; /* for direct writes */
+    bool had_gap;  /* in that */
+    bool cannot_watch;
+    int64_t watched_revision;
 };
-
-void findings_add(struct findings *f, struct notes *notes, const char *format, ...) PRINTF_LIKE(3);
-void findings_fini(struct findings *f);
 
 /* The first member of a protocol's own struct. */
 struct legacy {
@@ -121,17 +131,25 @@ struct legacy {
     bool mirrored; /* a mirror wants news */
     bool sampling; /* the copy is whole, and can be read */
     bool sparing;  /* a cutover is near, so verification is to rest */
-    int64_t attempt, flip_revision;
+    int64_t attempt, flip_revision, floor_revision;
+    const struct key_scope *scope; /* what it points to lasts until the loop next runs */
+    struct withheld withheld;
+    int64_t relayed_links; /* of all proxies */
 
     /* Set by the relay. */
     struct buf news;
     bool lost_news;
+    struct buf claims, outside;
+    bool unsure; /* of a write's outcome */
     uint64_t samples, sample_mismatches;
     struct advice advice;
 
     /* Set by the mirror and the reverse writer. */
     struct mirror_status mirror;
     struct reverse_status reverse;
+    struct stragglers stragglers;
+    struct spool direct; /* the first keys of writes that came through no proxy */
+    int64_t direct_count;
     struct error trouble; /* with the legacy cluster, until something works again */
     int64_t credit;       /* legacy_may_read's */
     uint64_t credit_ms;
@@ -148,6 +166,8 @@ struct legacy_ops {
     /* While holding or leaving: whether nothing is in flight. */
     bool (*drained)(struct legacy *);
     void (*write_census)(struct legacy *, struct buf *out);
+    /* Counts what it has open on the legacy cluster, and sets `unsure` if a write has stalled. */
+    int64_t (*review_links)(struct legacy *);
     /* Optional. A new mirror has begun, which needs to hear the news again. */
     void (*retell)(struct legacy *);
 
@@ -171,6 +191,8 @@ struct legacy_ops {
     void (*reverse_stop)(struct legacy *);
     /* The keyspace is frozen. Sets `reverse.concluded` once the legacy cluster can take over. */
     void (*reverse_conclude)(struct legacy *);
+    /* Tries once to say in the marker that there is no way back. It is about to be stopped. */
+    void (*reverse_finish)(struct legacy *);
     /* Warns of what a rollback would end or lose. */
     void (*examine_rollback)(struct legacy *, struct findings *);
 };
@@ -196,3 +218,18 @@ bool legacy_may_read(struct legacy *l);
 /* Logs it, unless there was trouble already. */
 void legacy_note_trouble(struct legacy *l, const char *format, ...) PRINTF_LIKE(2);
 void legacy_note_mismatch(struct legacy *l, struct slice key);
+
+/* A relay has carried the write that the mirror will know by this number. */
+void legacy_claim(struct legacy *l, int64_t number);
+/* The mirror has seen one that is later than its last mark. */
+void legacy_saw_write(struct legacy *l, int64_t number, struct slice key);
+void legacy_note_direct(struct legacy *l, struct slice key);
+/* Whether a relay is to look for requests outside the scope; and that it has found one. */
+bool legacy_minds_scope(const struct legacy *l);
+void legacy_note_outside(struct legacy *l, struct slice key);
+/* What the marker is to say once the legacy cluster has the backlog up to there. */
+void legacy_format_marker(const struct legacy *l, int64_t position, int64_t revision, bool finished,
+                          struct buf *out);
+/* Takes in the marker as read. False if there must be no more reverse writes. */
+bool legacy_take_marker(struct legacy *l, struct slice text, int64_t changed,
+                        struct reverse_marker *marker);

@@ -6,13 +6,12 @@
 
 enum {
     IDLE_POLL_MS = 20,
-    SWITCHING_POLL_MS = 1,
-    REVERSED_MS = 200, /* between journalling how far the reverse writes are */
+    HURRIED_POLL_MS = 1,
 };
 
 static bool is_ours_to_reverse(const struct migration_state *s)
 {
-    return (s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK) && !s->closed.len;
+    return s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK;
 }
 
 static bool freezes(const struct migration_state *s)
@@ -37,6 +36,7 @@ static void stop_what_is_over(struct migration *m, const struct migration_state 
     struct conductor *c = m->conductor;
     if (c->mirroring && !phase_is_mirrored(s->phase)) {
         m->legacy->ops->mirror_stop(m->legacy);
+        stragglers_fini(&m->legacy->stragglers);
         c->mirroring = false;
         c->seed_mark = 0;
     }
@@ -52,9 +52,9 @@ void conductor_journal(struct migration *m)
     struct buf encoded = {0};
     staged->now.version++;
     migration_state_encode(&encoded, &staged->now);
+    bool keeps_backlog = is_ours_to_reverse(&staged->now) && !staged->now.closed.len;
     keyspace_journal_document(m->ks, buf_slice(&encoded),
-                              is_ours_to_reverse(&staged->now) ? staged->now.reversed
-                                                               : BACKLOG_OFF);
+                              keeps_backlog ? staged->now.reversed : BACKLOG_OFF);
     held_state_set(staged, buf_slice(&encoded));
     buf_fini(&encoded);
     stop_what_is_over(m, &staged->now);
@@ -68,7 +68,7 @@ uint64_t conductor_mark(struct migration *m)
     return mark;
 }
 
-/* ---- The mirror and the reverse writer ---- */
+/* ---- The mirror ---- */
 
 static void start_mirror(struct migration *m)
 {
@@ -76,6 +76,7 @@ static void start_mirror(struct migration *m)
     l->mirror = (struct mirror_status){0};
     l->trouble.status = ST_OK;
     l->sparing = false;
+    stragglers_doubt(&l->stragglers, migration_now_ms(m));
     m->conductor->mirroring = true;
     l->ops->mirror_start(l, m->applied.now.phase != MIGRATION_COPY);
 }
@@ -98,25 +99,6 @@ static void tend_mirror(struct migration *m)
     }
 }
 
-static void tend_reverse(struct migration *m)
-{
-    struct conductor *c = m->conductor;
-    struct migration_state *s = &c->staged.now;
-    const struct reverse_status *r = &m->legacy->reverse;
-    if (migration_now_ms(m) < c->reversed_ms + REVERSED_MS && r->renumbered == s->renumbered)
-        return;
-    c->reversed_ms = migration_now_ms(m);
-    if (keyspace_backlog(m->ks, r->position).bytes.len > BACKLOG_BYTES_MAX) {
-        switch_fail(m, "rollback has closed");
-        s->closed = SLICE("the legacy cluster fell more than 256 MiB of writes behind");
-    } else if (r->position == s->reversed && r->renumbered == s->renumbered) {
-        return;
-    }
-    s->reversed = r->position;
-    s->renumbered = r->renumbered;
-    conductor_journal(m);
-}
-
 static void advance(struct timer *timer)
 {
     struct conductor *c = CONTAINER_OF(timer, struct conductor, timer);
@@ -128,18 +110,17 @@ static void advance(struct timer *timer)
     bool applied = s->version == m->applied.now.version;
     if (applied && !c->mirroring && phase_is_mirrored(s->phase))
         start_mirror(m);
-    if (applied && !c->reversing && is_ours_to_reverse(s)) {
-        l->reverse = (struct reverse_status){.position = s->reversed, .renumbered = s->renumbered};
-        l->trouble.status = ST_OK;
-        c->reversing = true;
-        l->ops->reverse_start(l);
-    }
+    if (applied && !c->reversing && is_ours_to_reverse(s))
+        reversal_start(m);
     if (c->mirroring)
         tend_mirror(m);
+    if (c->mirroring || c->reversing)
+        direct_tend(m, false);
     if (c->reversing)
-        tend_reverse(m);
+        reversal_tend(m);
     switch_advance(m);
-    timer_start(timer, c->step > STEP_VERIFYING ? SWITCHING_POLL_MS : IDLE_POLL_MS);
+    bool hurried = c->step > STEP_VERIFYING || l->withheld.wanted;
+    timer_start(timer, hurried ? HURRIED_POLL_MS : IDLE_POLL_MS);
 }
 
 void conductor_wake(struct migration *m)
@@ -171,6 +152,7 @@ void conductor_stop(struct migration *m)
     for (size_t i = 0; i < c->heard_count; i++) {
         buf_fini(&c->heard[i].census);
         buf_fini(&c->heard[i].advice);
+        buf_fini(&c->heard[i].outside);
     }
     arena_fini(&c->staged.memory);
     free(c);
@@ -200,6 +182,8 @@ static void register_relay(struct migration *m, const struct migration_relay *re
                    MIGRATION_RELAYS_MAX);
         return;
     }
+    if (m->conductor->mirroring)
+        stragglers_doubt(&m->legacy->stragglers, migration_now_ms(m));
     switch_fail(m, "the proxy %.*s has started meanwhile", SLICE_ARG(relay->address));
     struct migration_relay_vector *all = &staged->now.relays;
     known = state_find_relay(&staged->now, relay->id);
@@ -235,6 +219,7 @@ static void take_report(struct migration *m, const struct migration_report *r)
     h->at_ms = migration_now_ms(m);
     h->report = *r;
     buf_set(&h->census, r->census);
+    buf_set(&h->outside, r->outside);
     if (r->advice.data)
         buf_set(&h->advice, r->advice);
     if (c->mirroring && r->lost_news) {
@@ -244,8 +229,10 @@ static void take_report(struct migration *m, const struct migration_report *r)
     if (!c->mirroring && m->legacy && phase_is_mirrored(c->staged.now.phase) &&
         phase_is_mirrored(m->applied.now.phase) && c->staged.now.attempt == m->applied.now.attempt)
         start_mirror(m);
-    if (c->mirroring)
-        m->legacy->ops->take_report(m->legacy, r->news, r->census);
+    if (!c->mirroring)
+        return;
+    m->legacy->ops->take_report(m->legacy, r->news, r->census);
+    direct_take_report(m, r);
 }
 
 static void take_order(struct migration *m, const struct migration_order *order, struct buf *result)
@@ -264,7 +251,8 @@ static void take_order(struct migration *m, const struct migration_order *order,
 void conductor_noted(struct supervisor *supervisor, struct slice note, struct buf *result)
 {
     struct migration *m = CONTAINER_OF(supervisor, struct migration, supervisor);
-    struct jute_reader in = jute_reader_of(note, NULL);
+    struct arena memory = {0};
+    struct jute_reader in = jute_reader_of(note, &memory);
     uint8_t kind = m->conductor ? jute_read_byte(&in) : 0;
     struct migration_relay relay;
     struct migration_report report;
@@ -275,5 +263,6 @@ void conductor_noted(struct supervisor *supervisor, struct slice note, struct bu
         take_report(m, &report);
     else if (kind == MIGRATION_NOTE_ORDER && migration_order_decode(&in, &order))
         take_order(m, &order, result);
+    arena_fini(&memory);
     conductor_wake(m);
 }

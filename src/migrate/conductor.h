@@ -34,7 +34,7 @@ struct heard {
     int64_t id;
     uint64_t at_ms;
     struct migration_report report; /* without its text and bytes */
-    struct buf census, advice;
+    struct buf census, advice, outside;
 };
 
 enum step {
@@ -59,8 +59,12 @@ struct conductor {
     struct heard heard[MIGRATION_RELAYS_MAX];
     size_t heard_count;
     bool mirroring, reversing;
-    uint64_t seed_mark; /* 0: no seed is on its way */
-    uint64_t reversed_ms;
+    uint64_t seed_mark;              /* 0: no seed is on its way */
+    uint64_t reversed_ms, direct_ms; /* when each was last journalled */
+    /* The legacy cluster has all that was written by `level_ms`; the probe is the next such time.
+     */
+    uint64_t level_ms, probe_ms;
+    int64_t probe_position;
 
     enum step step;
     struct migration_order order; /* that the step belongs to, without its argument */
@@ -82,6 +86,8 @@ struct migration {
     bool closed;
 
     struct held_state applied; /* as acted on */
+    struct key_scope scope;    /* in that one's memory */
+    bool awaits_check;         /* it has been out of service, so there may be a fence */
     struct migration_relay self;
     struct timer timer;
     struct proposal note;
@@ -102,6 +108,10 @@ static inline uint64_t migration_now_ms(const struct migration *m)
     return scheduler_now_ms(&m->loop->scheduler);
 }
 
+void migration_scope_of(const struct migration *m, struct migration_ustring_vector include,
+                        struct migration_ustring_vector exclude, struct arena *memory,
+                        struct key_scope *scope);
+
 /* NULL if absent. */
 struct migration_relay *state_find_relay(const struct migration_state *s, int64_t id);
 
@@ -119,10 +129,26 @@ struct heard *conductor_heard(struct conductor *c, int64_t id);
 /* Returns the mark's number. */
 uint64_t conductor_mark(struct migration *m);
 
+/* reversal.c: from the flip on. */
+
+void reversal_start(struct migration *m);
+void reversal_tend(struct migration *m);
+
+/* direct.c: writes to the legacy cluster that come through no proxy. */
+
+void direct_take_report(struct migration *m, const struct migration_report *r);
+/* `at_rest`: every relay has drained, and has said so. */
+void direct_tend(struct migration *m, bool at_rest);
+/* In the staged state, which the caller journals. */
+void direct_acknowledge(struct migration_state *s, int64_t seen);
+void direct_examine(const struct migration_state *s, struct findings *f);
+
 /* switches.c: cutover and rollback. */
 
 void switch_begin(struct migration *m, const struct migration_order *order, enum step first);
 void switch_advance(struct migration *m);
+/* A forced rollback has made the legacy cluster the authority. */
+void switch_yield(struct migration *m);
 /* Ends the one under way, if there is one. */
 void switch_fail(struct migration *m, const char *format, ...) PRINTF_LIKE(2);
 
@@ -134,5 +160,7 @@ enum status order_carry_out(struct migration *m, const struct migration_order *o
 
 bool status_is_reporting(struct migration *m, int64_t relay);
 void status_examine(struct migration *m, struct findings *f);
+/* The part of that which stands in the way of `finish`. */
+void status_examine_finish(struct migration *m, struct findings *f);
 json_t *status_describe(struct migration *m);
 json_t *status_advise(struct migration *m);

@@ -1,7 +1,9 @@
 sources += files(
   'conductor.c',
+  'direct.c',
   'migration.c',
   'orders.c',
+  'reversal.c',
   'source.c',
   'status.c',
   'stored.c',

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "migrate/conductor.h"
+#include "migrate/source.h"
 
 enum {
     IDLE_POLL_MS = 50,
@@ -38,6 +39,31 @@ struct migration_relay *state_find_relay(const struct migration_state *s, int64_
     return NULL;
 }
 
+static struct text_list list_of(struct migration_ustring_vector texts, struct arena *memory)
+{
+    size_t count = (size_t)MAX(texts.count, 0);
+    struct text_list list = {arena_calloc(memory, count + 1, sizeof(char *)), count};
+    for (size_t i = 0; i < count; i++)
+        list.items[i] = (const char *)arena_dup(memory, texts.items[i]).data;
+    return list;
+}
+
+void migration_scope_of(const struct migration *m, struct migration_ustring_vector include,
+                        struct migration_ustring_vector exclude, struct arena *memory,
+                        struct key_scope *scope)
+{
+    scope_init(scope, source_protocol(m->front_end->ops->protocol)->hierarchical,
+               list_of(include, memory), list_of(exclude, memory), memory);
+}
+
+static void take_scope(struct migration *m)
+{
+    const struct migration_state *s = &m->applied.now;
+    migration_scope_of(m, s->include, s->exclude, &m->applied.memory, &m->scope);
+    m->front_end->confinement =
+        s->phase >= MIGRATION_REVERSE && scope_is_partial(&m->scope) ? &m->scope : NULL;
+}
+
 static bool registered(const struct migration *m)
 {
     const struct migration_relay *r = state_find_relay(&m->applied.now, m->self.id);
@@ -57,7 +83,7 @@ static enum relay_mode wanted_mode(const struct migration *m)
     enum migration_phase phase = m->applied.now.phase;
     return phase == MIGRATION_DONE       ? RELAY_OFF
            : !registered(m)              ? RELAY_WAITING
-           : phase == MIGRATION_REVERSE  ? RELAY_OFF
+           : phase == MIGRATION_REVERSE  ? (m->awaits_check ? RELAY_WAITING : RELAY_OFF)
            : phase == MIGRATION_ROLLBACK ? RELAY_LEAVING
            : phase == MIGRATION_CUTOVER  ? RELAY_HOLDING
                                          : RELAY_ON;
@@ -80,22 +106,39 @@ static void set_mode(struct migration *m, enum relay_mode mode)
     m->legacy->ops->mode_changed(m->legacy, before);
 }
 
+static void release_writes(struct migration *m)
+{
+    const struct migration_state *s = &m->applied.now;
+    struct withheld *w = &m->legacy->withheld;
+    w->wanted = s->sync_reverse && s->phase >= MIGRATION_REVERSE && s->phase != MIGRATION_DONE;
+    if (phase_is_legacys(s->phase))
+        withheld_fail(w);
+    withheld_release(w, s->phase == MIGRATION_DONE ? INT64_MAX : s->reversed);
+}
+
 /* `in_step`: no state has been skipped, and no transaction applied since this one. */
-static void follow(struct migration *m, bool in_step, int64_t round_before)
+static void follow(struct migration *m, bool in_step, const struct migration_state *before)
 {
     struct legacy *l = m->legacy;
     const struct migration_state *s = &m->applied.now;
+    m->awaits_check &= s->checked_epoch != (int64_t)keyspace_epoch(m->ks);
     enum relay_mode mode = wanted_mode(m);
     bool flips = l->mode == RELAY_HOLDING && mode == RELAY_OFF && in_step;
     if (relay_mode_relays(l->mode) != relay_mode_relays(mode) && !flips)
         set_mode(m, RELAY_WAITING); /* its connections cannot be carried over */
+    if (s->attempt != before->attempt || s->acknowledgements != before->acknowledgements)
+        l->outside.len = 0;
+    release_writes(m);
     l->attempt = s->attempt;
+    l->floor_revision = s->floor_revision;
     l->flip_revision = s->flip_revision;
     l->mirrored = phase_is_mirrored(s->phase);
     l->sampling = s->phase == MIGRATION_DUAL_WRITE;
     set_mode(m, mode);
-    if (mode == RELAY_HOLDING && s->flush_revision && s->round != round_before)
+    if (mode == RELAY_HOLDING && s->flush_revision && s->round != before->round)
         l->ops->flush(l, s->flush_revision);
+    if (s->phase == MIGRATION_REVERSE && before->phase == MIGRATION_REVERSE && in_step)
+        return; /* only the reverse writes have moved on, which may be at every write */
     m->report_due_ms = mode == RELAY_HOLDING ? migration_now_ms(m) + MIGRATION_REPORT_MS : 0;
     timer_start(&m->timer, 0);
 }
@@ -105,7 +148,9 @@ static void take_document(struct migration *m, bool in_step)
     struct migration_state before = m->applied.now;
     const struct migration_state *s = &m->applied.now;
     struct error err;
-    if (!held_state_set(&m->applied, keyspace_document(m->ks))) {
+    bool readable = held_state_set(&m->applied, keyspace_document(m->ks));
+    take_scope(m);
+    if (!readable) {
         error_set(&err, ST_CORRUPT, "the state of its migration is corrupt");
         give_up(m, &err);
         return;
@@ -115,7 +160,7 @@ static void take_document(struct migration *m, bool in_step)
         log_info("the migration of %s is in the phase %s", m->front_end->ops->protocol,
                  migration_phase_name(s->phase));
     if (m->legacy) {
-        follow(m, in_step && s->version == before.version + 1, before.round);
+        follow(m, in_step && s->version == before.version + 1, &before);
     } else if (s->phase != MIGRATION_NONE && s->phase != MIGRATION_DONE) {
         error_set(&err, ST_INVALID,
                   "it is being migrated, and is in the phase %s: every proxy needs %s until "
@@ -138,8 +183,11 @@ static void serving_changed(struct keyspace_observer *observer, bool serving)
     struct migration *m = CONTAINER_OF(observer, struct migration, observer);
     if (serving && !m->closed)
         take_document(m, false);
-    else if (m->legacy)
+    m->awaits_check |= !serving;
+    if (!serving && m->legacy) {
         m->legacy->sampling = false;
+        withheld_fail(&m->legacy->withheld);
+    }
     conductor_wake(m);
 }
 
@@ -156,6 +204,7 @@ static void note_done(struct proposal *p, enum status status, struct slice refus
         buf_consume(&m->legacy->news, m->news_sent);
     else
         m->reported_round = 0;
+    m->legacy->unsure |= status != ST_OK;
     m->legacy->lost_news |= status != ST_OK && m->news_lost_was_sent;
     if (refusal.len) {
         error_set(&err, ST_INVALID, "%.*s", SLICE_ARG(refusal));
@@ -202,11 +251,24 @@ static void report(struct migration *m, int64_t drained_round)
         m->advice_due_ms = now_ms + ADVICE_MS;
     }
     jute_write_byte(&m->note_bytes, MIGRATION_NOTE_REPORT);
-    migration_report_encode(
-        &m->note_bytes, &(struct migration_report){
-                            m->self, m->applied.now.version, drained_round, (int64_t)m->pause_ms,
-                            (int64_t)l->samples, (int64_t)l->sample_mismatches, l->lost_news,
-                            buf_slice(&l->news), buf_slice(&census), buf_slice(&advice)});
+    int64_t links = l->ops->review_links(l);
+    migration_report_encode(&m->note_bytes,
+                            &(struct migration_report){.relay = m->self,
+                                                       .version = m->applied.now.version,
+                                                       .drained_round = drained_round,
+                                                       .pause_ms = (int64_t)m->pause_ms,
+                                                       .samples = (int64_t)l->samples,
+                                                       .mismatches = (int64_t)l->sample_mismatches,
+                                                       .lost_news = l->lost_news,
+                                                       .claims = buf_slice(&l->claims),
+                                                       .unsure = l->unsure || !l->mirrored,
+                                                       .links = links,
+                                                       .outside = buf_slice(&l->outside),
+                                                       .news = buf_slice(&l->news),
+                                                       .census = buf_slice(&census),
+                                                       .advice = buf_slice(&advice)});
+    l->claims.len = 0;
+    l->unsure = false;
     m->news_sent = l->news.len;
     m->news_lost_was_sent = l->lost_news;
     l->lost_news = false;
@@ -235,6 +297,7 @@ static void poll_relay(struct timer *timer)
     const struct migration_state *s = &m->applied.now;
     if (s->phase == MIGRATION_DONE)
         return;
+    withheld_expire(&l->withheld, migration_now_ms(m));
     bool unreported = holds(l->mode) && m->reported_round != s->round;
     timer_start(timer, unreported && keyspace_serving(m->ks) ? HOLDING_POLL_MS : IDLE_POLL_MS);
     if (m->note_bytes.len || !keyspace_serving(m->ks))
@@ -293,8 +356,12 @@ struct migration *migration_new(struct front_end *f, struct keyspace *ks, struct
                             .context = context,
                             .self = {(int64_t)keyspace_member_id(ks), (int64_t)random_seed(),
                                      slice_of_string(f->client_address)}};
-    if (m->legacy)
+    m->awaits_check = true;
+    take_scope(m);
+    if (m->legacy) {
         m->legacy->ks = ks;
+        m->legacy->scope = &m->scope;
+    }
     timer_init(&m->timer, &loop->scheduler, poll_relay);
     keyspace_supervise(ks, &m->supervisor);
     keyspace_observe(ks, &m->observer);

@@ -14,13 +14,37 @@ static void enter(struct migration *m, enum migration_phase phase)
     conductor_journal(m);
 }
 
-static enum status start(struct migration *m, struct migration_state *s, struct error *err)
+static enum status check_scope(struct migration *m, const struct migration_order *order,
+                               struct error *err)
 {
+    const struct migration_state *s = &m->conductor->staged.now;
+    struct arena memory = {0};
+    struct key_scope asked;
+    struct key_scope current;
+    migration_scope_of(m, order->include, order->exclude, &memory, &asked);
+    migration_scope_of(m, s->include, s->exclude, &memory, &current);
+    enum status status = scope_check_for_migration(&asked, err);
+    if (status == ST_OK && s->phase != MIGRATION_RELAY && scope_is_partial(&asked) &&
+        strcmp(asked.suffix, current.suffix) != 0)
+        status = refuse(s, "it has another scope, which only `migrate abort` lets go of", err);
+    arena_fini(&memory);
+    return status;
+}
+
+static enum status start(struct migration *m, const struct migration_order *order,
+                         struct error *err)
+{
+    struct migration_state *s = &m->conductor->staged.now;
     if (s->phase > MIGRATION_CUTOVER)
         return refuse(s, "it has been cut over already", err);
+    if (check_scope(m, order, err) != ST_OK)
+        return err->status;
     if (s->phase == MIGRATION_RELAY) {
         s->attempt++;
         s->seeds = 0;
+        s->include = order->include;
+        s->exclude = order->exclude;
+        direct_acknowledge(s, s->direct_seen);
         keyspace_journal_clear(m->ks);
         enter(m, MIGRATION_COPY);
     }
@@ -61,9 +85,13 @@ static enum status cut_over(struct migration *m, const struct migration_order *o
         return refuse(s, "`migrate start` comes first", err);
     if (s->phase == MIGRATION_ROLLBACK)
         return refuse(s, "wait for that to end", err);
+    if (s->phase == MIGRATION_REVERSE && order->sync_reverse && !s->sync_reverse)
+        return refuse(s, "it has been cut over without --sync-reverse", err);
     if (s->phase >= MIGRATION_CUTOVER || m->conductor->step != STEP_NONE)
         return ST_OK;
-    struct findings f = {.ignore_bypass = order->ignore_bypass, .patient = true};
+    struct findings f = {.ignore_bypass = order->ignore_bypass,
+                         .ignore_unseen = order->ignore_unseen,
+                         .patient = true};
     status_examine(m, &f);
     enum status status =
         f.blockers.count ? error_set(err, ST_CONFLICT, "%s", f.blockers.items[0]) : ST_OK;
@@ -90,8 +118,26 @@ static enum status roll_back(struct migration *m, const struct migration_order *
     return ST_OK;
 }
 
-static enum status finish(struct migration *m, struct migration_state *s, struct error *err)
+static enum status check_finish(struct migration *m, const struct migration_order *order,
+                                struct error *err)
 {
+    const struct migration_state *s = &m->conductor->staged.now;
+    if (!m->conductor->reversing || s->checked_epoch != (int64_t)keyspace_epoch(m->ks) ||
+        m->legacy->reverse.fenced)
+        return refuse(s, "it is looking for a forced rollback, so ask again in a moment", err);
+    struct findings f = {.ignore_unseen = order->ignore_unseen};
+    direct_tend(m, true);
+    status_examine_finish(m, &f);
+    enum status status =
+        f.blockers.count ? error_set(err, ST_CONFLICT, "%s", f.blockers.items[0]) : ST_OK;
+    findings_fini(&f);
+    return status;
+}
+
+static enum status finish(struct migration *m, const struct migration_order *order,
+                          struct error *err)
+{
+    struct migration_state *s = &m->conductor->staged.now;
     if (s->phase == MIGRATION_DONE)
         return ST_OK;
     if (s->phase != MIGRATION_REVERSE || m->conductor->step != STEP_NONE)
@@ -99,6 +145,9 @@ static enum status finish(struct migration *m, struct migration_state *s, struct
                       phase_is_legacys(s->phase) ? "`migrate cutover` comes first"
                                                  : "a rollback is under way",
                       err);
+    if (check_finish(m, order, err) != ST_OK)
+        return err->status;
+    m->legacy->ops->reverse_finish(m->legacy);
     s->relays.count = 0;
     enter(m, MIGRATION_DONE);
     return ST_OK;
@@ -136,7 +185,7 @@ enum status order_carry_out(struct migration *m, const struct migration_order *o
                          m->front_end->ops->source_flag);
     switch (order->action) {
     case MIGRATION_START:
-        return start(m, s, err);
+        return start(m, order, err);
     case MIGRATION_SEED:
         return seed(m, order, err);
     case MIGRATION_ABORT:
@@ -146,7 +195,12 @@ enum status order_carry_out(struct migration *m, const struct migration_order *o
     case MIGRATION_ROLL_BACK:
         return roll_back(m, order, err);
     case MIGRATION_FINISH:
-        return finish(m, s, err);
+        return finish(m, order, err);
+    case MIGRATION_ACKNOWLEDGE:
+        direct_acknowledge(s, order->direct_seen);
+        s->acknowledgements++;
+        conductor_journal(m);
+        return ST_OK;
     case MIGRATION_FORGET:
         return forget(m, order->argument, err);
     default:

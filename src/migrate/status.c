@@ -20,6 +20,33 @@ bool status_is_reporting(struct migration *m, int64_t relay)
     return migration_now_ms(m) < (h ? h->at_ms : m->conductor->began_ms) + MIGRATION_SILENCE_MS;
 }
 
+static void examine_scope(struct migration *m, struct findings *f)
+{
+    const struct migration_relay_vector *relays = &m->conductor->staged.now.relays;
+    for (int32_t i = 0; i < relays->count; i++) {
+        const struct heard *h = conductor_heard(m->conductor, relays->items[i].id);
+        if (h && h->outside.len)
+            findings_add_bypass(f,
+                                "a client of %.*s has used %.*s, and would be refused that after "
+                                "cutover: widen the scope, or move the client and `migrate "
+                                "acknowledge`",
+                                SLICE_ARG(relays->items[i].address),
+                                SLICE_ARG(buf_slice(&h->outside)));
+    }
+}
+
+void status_examine_finish(struct migration *m, struct findings *f)
+{
+    direct_examine(&m->conductor->staged.now, f);
+    if (m->conductor->reversing && m->legacy->reverse.cannot_watch)
+        findings_add_unseen(f, "the legacy cluster cannot be watched for writes that come through "
+                               "no proxy: before `finish`, make sure that there are none");
+    else if (m->conductor->reversing && m->legacy->reverse.had_gap)
+        findings_add(f, &f->warnings,
+                     "the legacy cluster has not been watched all the time: `verify --rolled-back` "
+                     "shows whether it has had writes that came through no proxy");
+}
+
 void status_examine(struct migration *m, struct findings *f)
 {
     struct conductor *c = m->conductor;
@@ -37,8 +64,11 @@ void status_examine(struct migration *m, struct findings *f)
     if (phase_is_mirrored(s->phase) && !(c->mirroring && l->mirror.caught_up) &&
         !(f->patient && s->phase == MIGRATION_DUAL_WRITE))
         findings_add(f, &f->blockers, "the mirror has not caught up");
-    if (c->mirroring)
+    if (c->mirroring) {
         l->ops->examine(l, f);
+        examine_scope(m, f);
+    }
+    status_examine_finish(m, f);
     if (c->reversing)
         l->ops->examine_rollback(l, f);
 }
@@ -92,8 +122,28 @@ static json_t *describe_reverse(const struct migration *m)
     const struct migration_state *s = &c->staged.now;
     int64_t position = c->reversing ? m->legacy->reverse.position : s->reversed;
     json_int_t behind = s->closed.len ? 0 : MAX(keyspace_backlog(m->ks, 0).end - position, 0);
-    return json_pack("{sb so sI sb}", "rollback_open", !s->closed.len, "closed_because",
-                     text_of(s->closed), "behind", behind, "renumbered", s->renumbered);
+    struct reverse_status r = c->reversing ? m->legacy->reverse : (struct reverse_status){0};
+    json_int_t lag_ms =
+        behind && c->reversing ? (json_int_t)(migration_now_ms(m) - c->level_ms) : 0;
+    return json_pack("{sb so sI sI sI sb sb sb}", "rollback_open", !s->closed.len, "closed_because",
+                     text_of(s->closed), "behind", behind, "lag_ms", lag_ms, "revision",
+                     (json_int_t)r.revision, "renumbered", s->renumbered, "sync", s->sync_reverse,
+                     "watching", r.watching);
+}
+
+static json_t *texts_of(struct migration_ustring_vector texts)
+{
+    json_t *list = json_array();
+    for (int32_t i = 0; i < texts.count; i++)
+        json_array_append_new(list, text_of(texts.items[i]));
+    return list;
+}
+
+static json_t *describe_direct(const struct migration_state *s)
+{
+    return json_pack("{sI sI so}", "seen", (json_int_t)s->direct_seen, "unacknowledged",
+                     (json_int_t)(s->direct_seen - s->direct_acknowledged), "keys",
+                     texts_of(s->direct));
 }
 
 json_t *status_describe(struct migration *m)
@@ -115,6 +165,9 @@ json_t *status_describe(struct migration *m)
     findings_fini(&f);
     json_object_set_new(status, "step", json_string(steps[c->step]));
     json_object_set_new(status, "switched_version", json_integer(s->switched_version));
+    json_object_set_new(status, "include", texts_of(s->include));
+    json_object_set_new(status, "exclude", texts_of(s->exclude));
+    json_object_set_new(status, "direct_writes", describe_direct(s));
     describe_relays(m, status);
     if (c->mirroring)
         json_object_set_new(status, "mirror", describe_mirror(m));

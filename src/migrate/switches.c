@@ -54,11 +54,29 @@ void switch_fail(struct migration *m, const char *format, ...)
                why);
 }
 
+static void return_to_legacy(struct migration *m, const char *failure)
+{
+    const struct reverse_status *r = &m->legacy->reverse;
+    if (r->renumbered && scope_is_partial(&m->scope))
+        m->conductor->staged.now.floor_revision = r->legacy_revision;
+    end_switch(m, MIGRATION_RELAY, failure);
+}
+
+void switch_yield(struct migration *m)
+{
+    const char *why = "a forced rollback has made the legacy cluster the authority";
+    log_warning("%s; what it lacks stays in the store until the next `migrate start` or `abort`",
+                why);
+    return_to_legacy(m, why);
+}
+
 void switch_begin(struct migration *m, const struct migration_order *order, enum step first)
 {
     struct conductor *c = m->conductor;
-    c->order = *order;
-    c->order.argument = (struct slice){0};
+    c->order = (struct migration_order){.deadline_ms = order->deadline_ms,
+                                        .ignore_bypass = order->ignore_bypass,
+                                        .ignore_unseen = order->ignore_unseen,
+                                        .sync_reverse = order->sync_reverse};
     c->step = first;
     c->marks_spoilt = 0;
     c->was_renumbered = c->staged.now.renumbered;
@@ -97,7 +115,10 @@ static const struct migration_relay *straggler(struct conductor *c)
 /* Fails the cutover if there is one. */
 static bool has_blocker(struct migration *m, bool at_rest)
 {
-    struct findings f = {.ignore_bypass = m->conductor->order.ignore_bypass, .at_rest = at_rest};
+    const struct migration_order *o = &m->conductor->order;
+    struct findings f = {
+        .ignore_bypass = o->ignore_bypass, .ignore_unseen = o->ignore_unseen, .at_rest = at_rest};
+    direct_tend(m, at_rest);
     status_examine(m, &f);
     bool blocked = f.blockers.count > 0;
     if (blocked)
@@ -122,7 +143,12 @@ static void flip(struct migration *m)
     s->cluster_id = l->mirror.heritage.cluster_id;
     s->term = l->mirror.heritage.term;
     s->reversed = 0;
-    s->renumbered = false;
+    s->renumbered = l->mirror.numbers_part;
+    s->sync_reverse = c->order.sync_reverse;
+    s->checked_epoch = (int64_t)keyspace_epoch(m->ks);
+    s->watched_revision = s->flip_revision;
+    s->floor_revision = 0;
+    direct_acknowledge(s, s->direct_seen);
     s->closed = SLICE("");
     end_switch(m, MIGRATION_REVERSE, "");
 }
@@ -150,7 +176,8 @@ static void advance_cutover(struct migration *m)
     struct conductor *c = m->conductor;
     struct legacy *l = m->legacy;
     bool marked = l->mirror.marks_done == l->mirror.marks_wanted;
-    if (c->step == STEP_VERIFYING && l->mirror.passes && l->mirror.caught_up) {
+    if (c->step == STEP_VERIFYING && l->mirror.passes && l->mirror.caught_up &&
+        l->mirror.surveyed) {
         l->sparing = true;
         c->step_deadline_ms = migration_now_ms(m) + PREPARING_MS;
         mark(m, STEP_PREPARING);
@@ -191,7 +218,7 @@ static void advance_rollback(struct migration *m)
         c->step = STEP_CONCLUDING;
         l->ops->reverse_conclude(l);
     } else if (c->step == STEP_CONCLUDING && l->reverse.concluded) {
-        end_switch(m, MIGRATION_RELAY, "");
+        return_to_legacy(m, "");
     }
 }
 

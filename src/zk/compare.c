@@ -95,7 +95,7 @@ static bool counts(const struct dataset *own, const struct dataset *other, struc
     bool ended = own->options->rolled_back &&
                  zk_owner_is_session(zk_find(zk_tree_of(own->model), path)->applied.owner);
     return !slice_equal(path, SLICE("/zookeeper/config")) && !zk_path_is_marker(path) && !ended &&
-           zk_scope_of(own, path) == SCOPE_INSIDE && !is_unread(other, path);
+           zk_scope_of(&own->scope, path) == SCOPE_INSIDE && !is_unread(other, path);
 }
 
 static void compare_sessions(const struct comparison *c, const struct zk_tree *left,
@@ -133,6 +133,6 @@ void zk_compare(const struct dataset *left, const struct dataset *right, struct 
     for (const struct znode *n = b->root; n; n = zk_walk(b->root, n))
         if (counts(right, left, zk_node_path(n)) && !zk_find(a, zk_node_path(n)))
             differ_in_presence(all, zk_node_path(n), "node", false, true);
-    if (!c.crawled && !dataset_is_scoped(left) && !left->options->rolled_back)
+    if (!c.crawled && !scope_is_partial(&left->scope) && !left->options->rolled_back)
         compare_sessions(&c, a, b);
 }

@@ -30,16 +30,23 @@ static bool holds_data(const struct model *m)
     return false;
 }
 
-enum scope zk_scope_of(const struct dataset *d, struct slice path)
+enum scope zk_scope_of(const struct key_scope *s, struct slice path)
 {
     const struct slice quotas = SLICE("/zookeeper/quota/");
-    enum scope scope = dataset_scope_of(d, path);
+    enum scope scope = scope_of(s, path);
     if (zk_path_built_in(path))
         return MAX(scope, SCOPE_ABOVE);
-    if (!slice_starts_with(path, quotas) || (scope == SCOPE_INSIDE && d->options->include.count))
+    if (!slice_starts_with(path, quotas) || (scope == SCOPE_INSIDE && s->has_includes))
         return scope;
-    enum scope of_subtree = dataset_scope_of(d, slice_skip(path, quotas.len - 1));
-    return d->options->include.count ? MAX(scope, of_subtree) : MIN(scope, of_subtree);
+    enum scope of_subtree = scope_of(s, slice_skip(path, quotas.len - 1));
+    return s->has_includes ? MAX(scope, of_subtree) : MIN(scope, of_subtree);
+}
+
+struct zk_marker_path zk_reverse_marker_of(const struct key_scope *s)
+{
+    struct zk_marker_path path;
+    snprintf(path.text, sizeof path.text, ZK_REVERSE_MARKER "%s", s->suffix);
+    return path;
 }
 
 static struct znode *next_beside(const struct znode *n)
@@ -56,10 +63,10 @@ static void narrow(struct dataset *d)
     struct znode *config = zk_find(t, SLICE("/zookeeper/config"));
     if (config)
         zk_node_set_data(t, config, SLICE(""));
-    if (!dataset_is_scoped(d))
+    if (!scope_is_partial(&d->scope))
         return;
     for (struct znode *n = t->root, *next; n; n = next) {
-        bool outside = zk_scope_of(d, zk_node_path(n)) == SCOPE_OUTSIDE;
+        bool outside = zk_scope_of(&d->scope, zk_node_path(n)) == SCOPE_OUTSIDE;
         next = n->first_child && !outside ? n->first_child : next_beside(n);
         if (outside)
             zk_prune(t, n);
@@ -118,6 +125,7 @@ const struct dataset_ops zk_dataset = {
     .summarize = summarize,
     .compare = zk_compare,
     .write_seed = write_seed,
+    .fence = zk_fence,
     .check_export = zk_check_export,
     .write_files = zk_write_files,
 };

@@ -1,6 +1,7 @@
 sources += files(
   'client/client.c',
   'client/crawl.c',
+  'client/fence.c',
   'compare.c',
   'dataset.c',
   'files/compressed.c',
@@ -13,6 +14,7 @@ sources += files(
   'files/snapshot_write.c',
   'legacy/absences.c',
   'legacy/advice.c',
+  'legacy/claims.c',
   'legacy/eviction.c',
   'legacy/learning.c',
   'legacy/legacy.c',
@@ -38,6 +40,7 @@ sources += files(
   'server/admin_server.c',
   'server/client.c',
   'server/config.c',
+  'server/confinement.c',
   'server/front_end.c',
   'server/handshake.c',
   'server/identities.c',

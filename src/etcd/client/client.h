@@ -1,4 +1,4 @@
-/* An etcd client for commands that read a server: one call at a time, which it waits for. */
+/* An etcd client for commands: one call at a time, which it waits for. */
 #pragma once
 
 #include "keyspace/dataset.h"
@@ -38,3 +38,5 @@ void *etcd_reader_call(struct etcd_reader *r, const char *method, const Protobuf
 enum status etcd_read_live(struct dataset *d, const struct endpoint *from, struct error *err);
 /* crawl.c: for a user who may not take a snapshot. */
 enum status etcd_crawl(struct dataset *d, struct etcd_reader *r, struct error *err);
+/* fence.c */
+enum status etcd_fence(struct fence *fence, const struct endpoint *to, struct error *err);

@@ -5,7 +5,8 @@
 
 enum {
     PAGE_KEYS = 1000,
-    PAGE_BYTES = 2 * MIB
+    PAGE_BYTES = 2 * MIB,
+    SPARE_KEYS = 100, /* for markers, and for a key too many */
 };
 
 static struct key_range page_of(const struct etcd_mirror *m)
@@ -29,7 +30,7 @@ static struct slice compare_page(struct etcd_mirror *m, struct slice page, int64
     struct etcd_version_item theirs;
     for (struct protobuf_field field; protobuf_read_field(&page, &field);) {
         if (field.number != FIELD_RANGE_KVS || !etcd_decode_key_value(field.bytes, &theirs) ||
-            slice_equal(theirs.key, SLICE(ETCD_REVERSE_MARKER)))
+            etcd_is_marker(theirs.key))
             continue;
         m->legacy->mirror.compared++;
         if (!is_same(kv_scan_next(&scan), &theirs))
@@ -50,7 +51,8 @@ static void page_read(struct etcd_legacy *e, const struct source_answer *a)
     if (different.data) {
         legacy_note_mismatch(m->legacy, different);
         etcd_copy_afresh(m);
-    } else if (m->compared_to.len) {
+    } else if (m->compared_to.len && scope_range_from(m->legacy->scope, buf_slice(&m->compared_to),
+                                                      &(struct key_range){0})) {
         buf_swap(&m->compared_from, &m->compared_to);
     } else {
         m->comparing = false;
@@ -71,15 +73,17 @@ void etcd_comparison_advance(struct etcd_mirror *m)
         m->comparing = m->doubts_all_leases = true;
         m->compared_from.len = l->mirror.compared = 0;
     }
-    struct kv_scan scan = kv_scan_begin(
-        m->kv, (struct key_range){buf_slice(&m->compared_from), SLICE("\0")}, m->kv->revision);
+    struct key_range range;
+    scope_range_from(l->scope, buf_slice(&m->compared_from), &range);
+    struct kv_scan scan = kv_scan_begin(m->kv, range, m->kv->revision);
     const struct kv_version *v;
     int64_t keys = 0;
     for (size_t bytes = 0; (v = kv_scan_next(&scan)) && keys < PAGE_KEYS && bytes < PAGE_BYTES;
          keys++)
         bytes += v->value_len;
-    buf_set(&m->compared_to, v ? kv_key_of(v) : SLICE(""));
+    buf_set(&m->compared_to, v ? kv_key_of(v) : key_range_unbounded(range) ? SLICE("") : range.end);
+    if (!slice_equal(range.start, buf_slice(&m->compared_from)))
+        buf_set(&m->compared_from, range.start);
     l->credit -= keys;
-    /* Room for the marker, and for one key too many. */
-    etcd_range_call(m, &m->comparisons, page_of(m), m->kv->revision, keys + 2, page_read);
+    etcd_range_call(m, &m->comparisons, page_of(m), m->kv->revision, keys + SPARE_KEYS, page_read);
 }

@@ -18,7 +18,7 @@ static bool agrees(const struct etcd_kv *kv, const Etcdserverpb__RangeRequest *r
     for (size_t i = 0; i < theirs->n_kvs; i++) {
         const Etcdserverpb__KeyValue *k = theirs->kvs[i];
         const struct kv_version *v = kv_get(kv, protobuf_slice(k->key), revision);
-        if (!slice_equal(protobuf_slice(k->key), SLICE(ETCD_REVERSE_MARKER)) &&
+        if (!etcd_is_marker(protobuf_slice(k->key)) &&
             (!v || v->mod_revision != k->mod_revision || v->version != k->version ||
              (!request->keys_only && !slice_equal(kv_value_of(v), protobuf_slice(k->value)))))
             return false;
@@ -44,7 +44,8 @@ static void compare_sample(struct etcd_legacy *e)
     int64_t revision = !request || !theirs || !theirs->header ? 0
                        : request->revision > 0                ? request->revision
                                                               : theirs->header->revision;
-    if (revision > MAX(kv->compact_revision, 0)) {
+    if (revision > MAX(kv->compact_revision, 0) &&
+        scope_holds_range(e->legacy.scope, kv_range_of(request->key, request->range_end))) {
         bool same = agrees(kv, request, theirs, revision);
         e->legacy.samples++;
         e->legacy.sample_mismatches += !same;
@@ -64,14 +65,28 @@ static void sample(struct etcd_legacy *e, struct slice request, struct slice res
     buf_set(&e->sample_response, response);
 }
 
+void etcd_learn_request(struct etcd_legacy *e, const ProtobufCMessageDescriptor *type,
+                        struct slice request)
+{
+    struct legacy *l = &e->legacy;
+    struct arena memory = {0};
+    struct slice key;
+    etcd_advise(&l->advice, type, request);
+    const void *decoded = legacy_minds_scope(l) ? protobuf_decode(type, request, &memory) : NULL;
+    if (decoded && etcd_leaves_scope(l->scope, decoded, &memory, &key))
+        legacy_note_outside(l, key);
+    arena_fini(&memory);
+}
+
 void etcd_learn(struct etcd_legacy *e, const struct etcd_method *method, struct slice request,
                 struct slice response)
 {
     int64_t chosen_id = method->request == ETCD_TYPE(lease_grant_request)
                             ? (int64_t)etcd_field_of(request, FIELD_LEASE_ID).value
                             : 0;
-    if (method->command == ETCD_COMMAND_PUT || method->command == ETCD_COMMAND_TXN)
-        tell(e, ETCD_NEWS_WRITE, etcd_header_field(response, FIELD_HEADER_REVISION));
+    if (method->command == ETCD_COMMAND_PUT || method->command == ETCD_COMMAND_TXN ||
+        method->command == ETCD_COMMAND_DELETE_RANGE || method->command == ETCD_COMMAND_REVOKE)
+        legacy_claim(&e->legacy, etcd_header_field(response, FIELD_HEADER_REVISION));
     else if (chosen_id)
         tell(e, ETCD_NEWS_GRANT, chosen_id);
     else if (method->response == ETCD_TYPE(done) && strstr(method->rpc.path, ".Auth/"))

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "etcd/dataset.h"
+#include "etcd/files/files.h"
 
 struct protobuf_field etcd_field_of(struct slice message, uint32_t number)
 {
@@ -22,6 +23,22 @@ int64_t etcd_header_field(struct slice response, uint32_t number)
                : 0;
 }
 
+bool etcd_next_event(struct slice *response, struct etcd_version_item *version)
+{
+    for (struct protobuf_field event; protobuf_read_field(response, &event);)
+        if (event.number == FIELD_WATCH_EVENTS &&
+            etcd_decode_key_value(etcd_field_of(event.bytes, FIELD_EVENT_KV).bytes, version))
+            return true;
+    return false;
+}
+
+bool etcd_only_clients_make(const struct etcd_kv *kv, const struct etcd_version_item *version)
+{
+    const struct kv_version *ours =
+        version->version ? NULL : kv_get(kv, version->key, kv->revision);
+    return !etcd_is_marker(version->key) && (version->version || (ours && !ours->lease));
+}
+
 enum status etcd_legacy_open(struct etcd_server *s, struct error *err)
 {
     static const struct legacy_ops ops = {
@@ -29,6 +46,7 @@ enum status etcd_legacy_open(struct etcd_server *s, struct error *err)
         .drained = etcd_relay_drained,
         .write_census = etcd_write_census,
         .mirror_start = etcd_mirror_start,
+        .review_links = etcd_relay_review_links,
         .mirror_stop = etcd_mirror_stop,
         .mirror_advance = etcd_mirror_advance,
         .take_report = etcd_mirror_take_report,
@@ -38,6 +56,7 @@ enum status etcd_legacy_open(struct etcd_server *s, struct error *err)
         .reverse_start = etcd_reverse_start,
         .reverse_stop = etcd_reverse_stop,
         .reverse_conclude = etcd_reverse_conclude,
+        .reverse_finish = etcd_reverse_finish,
         .examine_rollback = etcd_reverse_examine,
     };
     struct etcd_legacy *e = xcalloc(1, sizeof *e);

@@ -48,6 +48,10 @@ void etcd_legacy_free(struct legacy *l);
 struct protobuf_field etcd_field_of(struct slice message, uint32_t number);
 /* From a response's header. */
 int64_t etcd_header_field(struct slice response, uint32_t number);
+/* Takes the next event off a WatchResponse. False if there is none. */
+bool etcd_next_event(struct slice *response, struct etcd_version_item *version);
+/* False for a delete that the end of a lease may have made. */
+bool etcd_only_clients_make(const struct etcd_kv *kv, const struct etcd_version_item *version);
 
 /* source.c: our own calls to the legacy cluster. */
 
@@ -74,6 +78,8 @@ void etcd_source_call_as(struct etcd_legacy *e, struct slice token, struct list 
 /* Their `done` is not called. */
 void etcd_source_cancel(struct list *calls);
 void etcd_source_stream(struct etcd_legacy *e, struct grpc_stream *stream, const char *method);
+/* 0: from the present. */
+void etcd_watch_everything(struct etcd_legacy *e, struct grpc_stream *stream, int64_t from);
 /* Notes a failure as trouble, and has us log in again if that may help. */
 void etcd_source_blame(struct etcd_legacy *e, const char *what, const char *why);
 
@@ -85,6 +91,7 @@ void etcd_relay_fini(struct etcd_legacy *e);
 const struct etcd_method *etcd_relay_method(struct etcd_server *s, const struct etcd_method *local);
 void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before);
 bool etcd_relay_drained(struct legacy *l);
+int64_t etcd_relay_review_links(struct legacy *l);
 void etcd_relay_end_all(struct etcd_legacy *e);
 /* Ends the watch and keep-alive streams on a member that has gone silent, so that they move. */
 void etcd_relay_leave(struct etcd_legacy *e, size_t member);
@@ -100,18 +107,25 @@ struct relayed_watches {
     bool owes_progress;
     int64_t creates_sent, creates_answered;
     int64_t next_id;
-    uint64_t slowed_ms; /* when the client last made the source wait */
+    uint64_t slowed_ms;     /* when the client last made the source wait */
+    int64_t floor_revision; /* as the migration's */
 };
 
-void relayed_watches_init(struct relayed_watches *w, uint64_t seed);
+void relayed_watches_init(struct relayed_watches *w, uint64_t seed, int64_t floor_revision);
 void relayed_watches_fini(struct relayed_watches *w);
-void relayed_watches_request(struct relayed_watches *w, struct slice request);
-void relayed_watches_response(struct relayed_watches *w, struct slice response, uint64_t now_ms);
+/* Each passes it on. */
+void relayed_watches_request(struct relayed_watches *w, struct slice request,
+                             struct grpc_stream *upstream);
+void relayed_watches_response(struct relayed_watches *w, struct slice response, uint64_t now_ms,
+                              struct grpc_stream *upstream, struct rpc_call *rpc);
 /* Onto a call that has been handed over to the server's own method. */
 void relayed_watches_resume(struct relayed_watches *w, struct etcd_server *s, struct rpc_call *rpc);
 
 /* learning.c */
 
+/* Any request is being relayed. */
+void etcd_learn_request(struct etcd_legacy *e, const ProtobufCMessageDescriptor *type,
+                        struct slice request);
 /* A call with one request has succeeded. */
 void etcd_learn(struct etcd_legacy *e, const struct etcd_method *method, struct slice request,
                 struct slice response);
@@ -144,10 +158,9 @@ void etcd_mirror_examine(struct legacy *l, struct findings *f);
 
 void etcd_reverse_start(struct legacy *l);
 void etcd_reverse_stop(struct legacy *l);
+void etcd_reverse_finish(struct legacy *l);
+
+/* reverse_ending.c */
+
 void etcd_reverse_conclude(struct legacy *l);
 void etcd_reverse_examine(struct legacy *l, struct findings *f);
-
-/* reverse_txn.c: the operations that make one revision of ours. */
-void etcd_add_operations(Etcdserverpb__TxnRequest *txn, const struct etcd_kv *kv,
-                         const struct etcd_version_item *versions, size_t count,
-                         struct slice marker, struct arena *memory);

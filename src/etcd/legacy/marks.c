@@ -41,12 +41,18 @@ static void check(struct etcd_mirror *m, const char *method,
 
 /* ---- Leases ---- */
 
+/* Other applications' leases come and go. The end of one of ours shows in its keys. */
+static void count_change(struct etcd_mirror *m)
+{
+    m->legacy->mirror.changes += !scope_is_partial(m->legacy->scope);
+}
+
 static void end_lease(struct etcd_mirror *m, int64_t id)
 {
     struct buf effects = etcd_begin_effects(m, ETCD_ITEM_LEASE_GONE);
     jute_write_long(&effects, id);
     etcd_end_effects(m, &effects);
-    m->legacy->mirror.changes++;
+    count_change(m);
 }
 
 static void lease_described(struct etcd_legacy *e, const struct source_answer *a)
@@ -61,7 +67,7 @@ static void lease_described(struct etcd_legacy *e, const struct source_answer *a
         struct buf effects = etcd_begin_effects(m, ETCD_ITEM_GRANT);
         etcd_lease_item_encode(&effects, &(struct etcd_lease_item){a->tag, r->grantedttl});
         etcd_end_effects(m, &effects);
-        m->legacy->mirror.changes++;
+        count_change(m);
     } else if (r && r->grantedttl <= 0) {
         end_lease(m, a->tag);
     }
@@ -186,7 +192,7 @@ static void old_revision_read(struct etcd_legacy *e, const struct source_answer 
     if (a->code == GRPC_OUT_OF_RANGE) {
         grpc_stream_cancel(&m->probe);
         m->probe = (struct grpc_stream){.message = probe_answered, .ended = probe_ended};
-        etcd_watch_everything(m, &m->probe, 1);
+        etcd_watch_everything(e, &m->probe, 1);
     }
     etcd_mirror_advance(&e->legacy);
 }

@@ -1,7 +1,8 @@
-/* The listing and the watch. */
+/* The mirror's listing, and its life. */
 #include "etcd/legacy/mirror.h"
 
 #include "base/memory.h"
+#include "etcd/dataset.h"
 #include "etcd/files/files.h"
 
 enum {
@@ -35,7 +36,7 @@ void etcd_mirror_fail(struct etcd_mirror *m, const char *what, const char *why)
 
 static void cancel_everything(struct etcd_mirror *m)
 {
-    grpc_stream_cancel(&m->watch);
+    etcd_watches_cancel(m);
     etcd_source_cancel(&m->pages);
     etcd_source_cancel(&m->comparisons);
     etcd_marks_cancel(m);
@@ -47,17 +48,18 @@ void etcd_copy_afresh(struct etcd_mirror *m)
     cancel_everything(m);
     keyspace_journal_clear(m->legacy->ks);
     status->caught_up = m->listing = m->comparing = m->lacks_pinned = false;
-    status->copying_afresh = true;
+    m->is_shortened = false;
+    status->copying_afresh = m->is_blank = true;
     status->copied = status->passes = m->next_comparison_ms = 0;
     status->changes++;
     m->heard = 1;
     m->watch_from = FIRST_REVISION;
 }
 
-static void write_version(struct buf *effects, enum etcd_item_kind kind,
-                          const struct etcd_version_item *v)
+void etcd_write_version(struct buf *effects, enum etcd_item_kind kind,
+                        const struct etcd_version_item *v)
 {
-    if (slice_equal(v->key, SLICE(ETCD_REVERSE_MARKER)))
+    if (etcd_is_marker(v->key))
         return;
     if (v->lease) {
         jute_write_byte(effects, ETCD_ITEM_LEASE_SEEN);
@@ -82,9 +84,9 @@ void etcd_range_call(struct etcd_mirror *m, struct list *calls, struct key_range
     etcd_source_call(m->source, calls, "KV/Range", &r.base, revision, done);
 }
 
-static void begin_listing(struct etcd_mirror *m, int64_t revision)
+void etcd_begin_listing(struct etcd_mirror *m, int64_t revision)
 {
-    etcd_copy_afresh(m);
+    m->is_blank = false;
     m->listing = true;
     m->pinned = revision;
     m->next_key.len = 0;
@@ -99,6 +101,8 @@ static void take_page(struct etcd_mirror *m, struct slice page)
     etcd_position_item_encode(&effects, &(struct etcd_position_item){m->pinned, m->pinned});
     struct etcd_version_item v;
     struct protobuf_field field;
+    struct key_range range;
+    scope_range_from(m->legacy->scope, buf_slice(&m->next_key), &range);
     m->listing = false;
     for (struct slice rest = page; protobuf_read_field(&rest, &field);) {
         m->listing |= field.number == FIELD_RANGE_MORE;
@@ -106,13 +110,17 @@ static void take_page(struct etcd_mirror *m, struct slice page)
             continue;
         m->lacks_pinned |= v.mod_revision == m->pinned;
         if (v.mod_revision < m->pinned)
-            write_version(&effects, ETCD_ITEM_OLD_VERSION, &v);
+            etcd_write_version(&effects, ETCD_ITEM_OLD_VERSION, &v);
         buf_set(&m->next_key, v.key);
         jute_write_byte(&m->next_key, 0);
         m->legacy->mirror.copied++;
         m->legacy->credit--;
     }
     etcd_end_effects(m, &effects);
+    if (!m->listing && !key_range_unbounded(range)) {
+        buf_set(&m->next_key, range.end);
+        m->listing = scope_range_from(m->legacy->scope, range.end, &range);
+    }
     int64_t most = MAX(MIN((int64_t)m->legacy->options->keys_per_s, PAGE_KEYS_MOST), 1);
     m->page_keys = MIN(page.len < PAGE_BYTES / 2 ? m->page_keys * 2
                        : page.len > PAGE_BYTES   ? (m->page_keys + 1) / 2
@@ -123,95 +131,82 @@ static void take_page(struct etcd_mirror *m, struct slice page)
 static void listed(struct etcd_legacy *e, const struct source_answer *a)
 {
     struct etcd_mirror *m = e->mirror;
-    if (a->code == GRPC_OUT_OF_RANGE) /* compacted again, so it does without the history */
-        begin_listing(m, 0);
-    else if (a->code)
+    if (a->code == GRPC_OUT_OF_RANGE && m->is_shortened && !m->next_key.len) {
+        m->listing = m->is_shortened = false;  /* a watch from the start will say how far it goes */
+    } else if (a->code == GRPC_OUT_OF_RANGE) { /* compacted again, so it does without history */
+        etcd_copy_afresh(m);
+        etcd_begin_listing(m, 0);
+    } else if (a->code) {
         etcd_mirror_fail(m, "listing its keys", a->why);
-    else
+    } else {
         take_page(m, a->response);
+    }
     if (!a->code)
         e->legacy.trouble.status = ST_OK;
     etcd_mirror_advance(&e->legacy);
 }
 
-/* ---- The watch ---- */
-
-void etcd_watch_everything(struct etcd_mirror *m, struct grpc_stream *stream, int64_t from)
+static void advance_listing(struct etcd_mirror *m)
 {
-    Etcdserverpb__WatchCreateRequest create = ETCDSERVERPB__WATCH_CREATE_REQUEST__INIT;
-    Etcdserverpb__WatchRequest r = ETCDSERVERPB__WATCH_REQUEST__INIT;
-    create.key = create.range_end = protobuf_bytes(SLICE("\0"));
-    create.start_revision = from;
-    r.request_union_case = ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CREATE_REQUEST;
-    r.create_request = &create;
-    etcd_source_stream(m->source, stream, "Watch/Watch");
-    grpc_stream_send(stream, &r.base);
-}
-
-static void take_events(struct etcd_mirror *m, struct slice response)
-{
-    struct mirror_status *status = &m->legacy->mirror;
-    struct buf effects = {0};
-    struct etcd_version_item v;
-    for (struct protobuf_field event; protobuf_read_field(&response, &event);) {
-        if (event.number != FIELD_WATCH_EVENTS ||
-            !etcd_decode_key_value(etcd_field_of(event.bytes, FIELD_EVENT_KV).bytes, &v) ||
-            v.mod_revision < m->heard)
-            continue;
-        if (!effects.len || v.mod_revision > m->heard) {
-            etcd_end_effects(m, &effects);
-            jute_write_long(&effects, m->heard = v.mod_revision);
-        }
-        write_version(&effects, ETCD_ITEM_VERSION, &v);
-        etcd_bypass_saw(m, &v);
-        m->watch_from = m->heard + 1;
-        m->lacks_pinned = false;
-        status->changes++;
-        status->copied += !status->caught_up && v.version == 1;
-        m->legacy->credit -= v.mod_revision <= m->history_end;
+    struct legacy *l = m->legacy;
+    int64_t oldest = m->live_from - 1 - (int64_t)l->options->history_revisions;
+    struct key_range range;
+    if (m->is_blank && m->live_from) {
+        m->is_blank = false;
+        m->is_shortened = oldest > FIRST_REVISION;
+        if (m->is_shortened)
+            etcd_begin_listing(m, oldest);
     }
-    etcd_end_effects(m, &effects);
-}
-
-static void watch_ended(struct grpc_stream *stream, enum grpc_code code, const char *why)
-{
-    struct etcd_mirror *m = CONTAINER_OF(stream, struct etcd_mirror, watch);
-    if (code == GRPC_UNAVAILABLE)
-        etcd_source_failed(m->source, m->watch_member);
-    etcd_mirror_fail(m, "watching it", why);
-}
-
-static void watched(struct grpc_stream *stream, struct slice response)
-{
-    struct etcd_mirror *m = CONTAINER_OF(stream, struct etcd_mirror, watch);
-    int64_t compacted = (int64_t)etcd_field_of(response, FIELD_WATCH_COMPACTED).value;
-    char why[ERROR_MESSAGE_BYTES];
-    if (compacted) {
-        begin_listing(m, compacted);
-    } else if (etcd_field_of(response, FIELD_WATCH_CANCELED).value) {
-        snprintf(why, sizeof why, "%.*s",
-                 SLICE_ARG(etcd_field_of(response, FIELD_WATCH_REASON).bytes));
-        grpc_stream_cancel(stream);
-        etcd_mirror_fail(m, "watching it", why);
-    } else if (etcd_field_of(response, FIELD_WATCH_CREATED).value) {
-        m->history_end =
-            m->history_end ? m->history_end : etcd_header_field(response, FIELD_HEADER_REVISION);
-        m->legacy->trouble.status = ST_OK;
-    } else {
-        take_events(m, response);
-    }
-    etcd_mirror_advance(m->legacy);
+    if (m->listing && m->live_from && list_empty(&m->pages) && legacy_may_read(l) &&
+        scope_range_from(l->scope, buf_slice(&m->next_key), &range))
+        etcd_range_call(m, &m->pages, range, m->pinned, m->page_keys, listed);
 }
 
 /* ---- Life ---- */
 
-static void counted(struct etcd_legacy *e, const struct source_answer *a)
+static void marker_dropped(struct etcd_legacy *e, const struct source_answer *a)
 {
-    e->legacy.mirror.source_keys = etcd_field_of(a->response, FIELD_RANGE_COUNT).value;
     if (a->code)
-        etcd_mirror_fail(e->mirror, "counting its keys", a->why);
+        etcd_mirror_fail(e->mirror, "deleting our marker", a->why);
     else
         snprintf(e->legacy.mirror.version, sizeof e->legacy.mirror.version, "%s", e->version);
+}
+
+/* A forced rollback must not take an earlier cutover's marker for the next one's. */
+static void drop_marker(struct etcd_mirror *m, int64_t revision)
+{
+    struct etcd_marker_key key = etcd_marker_of(m->legacy->scope);
+    Etcdserverpb__Compare is_old = ETCDSERVERPB__COMPARE__INIT;
+    Etcdserverpb__DeleteRangeRequest removal = ETCDSERVERPB__DELETE_RANGE_REQUEST__INIT;
+    Etcdserverpb__RequestOp op = ETCDSERVERPB__REQUEST_OP__INIT;
+    Etcdserverpb__TxnRequest txn = ETCDSERVERPB__TXN_REQUEST__INIT;
+    is_old.key = removal.key = protobuf_bytes(slice_of_string(key.text));
+    is_old.result = ETCDSERVERPB__COMPARE__COMPARE_RESULT__LESS;
+    is_old.target = ETCDSERVERPB__COMPARE__COMPARE_TARGET__MOD;
+    is_old.target_union_case = ETCDSERVERPB__COMPARE__TARGET_UNION_MOD_REVISION;
+    is_old.mod_revision = revision + 1;
+    op.request_case = ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_DELETE_RANGE;
+    op.request_delete_range = &removal;
+    txn.compare = (Etcdserverpb__Compare *[]){&is_old};
+    txn.success = (Etcdserverpb__RequestOp *[]){&op};
+    txn.n_compare = txn.n_success = 1;
+    etcd_source_call(m->source, &m->pages, "KV/Txn", &txn.base, 0, marker_dropped);
+}
+
+static void counted(struct etcd_legacy *e, const struct source_answer *a)
+{
+    e->legacy.mirror.source_keys += etcd_field_of(a->response, FIELD_RANGE_COUNT).value;
+    if (a->code)
+        etcd_mirror_fail(e->mirror, "counting its keys", a->why);
+    else if (list_empty(&e->mirror->pages))
+        drop_marker(e->mirror, etcd_header_field(a->response, FIELD_HEADER_REVISION));
+}
+
+static void count_keys(struct etcd_mirror *m)
+{
+    m->legacy->mirror.source_keys = 0;
+    for (size_t i = 0; i < m->legacy->scope->range_count; i++)
+        etcd_range_call(m, &m->pages, m->legacy->scope->ranges[i], 0, 0, counted);
 }
 
 /* True once it is over. */
@@ -225,7 +220,7 @@ static bool preflight(struct etcd_mirror *m)
         legacy_note_trouble(m->legacy, "it is release %s, and a migration needs 3.4 or later",
                             version);
     else if (list_empty(&m->pages))
-        etcd_range_call(m, &m->pages, (struct key_range){.end = SLICE("\0")}, 0, 0, counted);
+        count_keys(m);
     m->retry_ms = legacy_now_ms(m->legacy) + LEGACY_RETRY_MS;
     return false;
 }
@@ -233,24 +228,14 @@ static bool preflight(struct etcd_mirror *m)
 void etcd_mirror_advance(struct legacy *l)
 {
     struct etcd_mirror *m = etcd_legacy_of(l)->mirror;
-    etcd_bypass_advance(m);
-    if (m->watch.exchange)
-        http_pause(m->watch.exchange, m->heard < m->history_end
-                                          ? !legacy_may_read(l)
-                                          : !keyspace_has_room_for_effects(l->ks));
-    if (legacy_now_ms(l) < m->retry_ms || !m->source->logged_in || !preflight(m))
-        return;
-    if (m->listing && list_empty(&m->pages) && legacy_may_read(l))
-        etcd_range_call(m, &m->pages, (struct key_range){buf_slice(&m->next_key), SLICE("\0")},
-                        m->pinned, m->page_keys, listed);
-    if (m->listing)
-        return;
-    if (m->watch.exchange && m->watch_member != m->source->current)
-        grpc_stream_cancel(&m->watch); /* that member may be cut off, and silent */
-    if (!m->watch.exchange) {
-        m->watch_member = m->source->current;
-        etcd_watch_everything(m, &m->watch, m->watch_from);
+    bool may_ask = legacy_now_ms(l) >= m->retry_ms && m->source->logged_in && preflight(m);
+    if (may_ask) {
+        etcd_watches_open(m);
+        advance_listing(m);
     }
+    etcd_watches_advance(m);
+    if (!may_ask || m->listing || m->is_blank)
+        return;
     etcd_marks_advance(m);
     etcd_comparison_advance(m);
 }
@@ -259,10 +244,7 @@ void etcd_mirror_start(struct legacy *l, bool resumes)
 {
     struct etcd_legacy *e = etcd_legacy_of(l);
     struct etcd_mirror *m = e->mirror = xmalloc(sizeof *m);
-    *m = (struct etcd_mirror){.source = e,
-                              .legacy = l,
-                              .kv = e->server->kv,
-                              .watch = {.message = watched, .ended = watch_ended}};
+    *m = (struct etcd_mirror){.source = e, .legacy = l, .kv = e->server->kv};
     list_init(&m->pages);
     list_init(&m->checks);
     list_init(&m->comparisons);
@@ -270,6 +252,8 @@ void etcd_mirror_start(struct legacy *l, bool resumes)
     m->doubts_all_leases = true;
     m->heard = m->kv->revision;
     m->watch_from = m->heard + 1;
+    l->mirror.numbers_part = scope_is_partial(l->scope);
+    etcd_survey_start(m);
     if (!resumes)
         etcd_copy_afresh(m);
 }
@@ -282,7 +266,7 @@ void etcd_mirror_stop(struct legacy *l)
     buf_fini(&m->compared_from);
     buf_fini(&m->compared_to);
     key_notes_fini(&m->granted);
-    free(m->revisions);
+    etcd_survey_stop(m);
     free(m);
     etcd_legacy_of(l)->mirror = NULL;
 }
@@ -317,9 +301,7 @@ void etcd_mirror_take_report(struct legacy *l, struct slice news, struct slice c
     for (struct jute_reader in = jute_reader_of(news, NULL); in.rest.len;) {
         uint8_t kind = jute_read_byte(&in);
         int64_t number = jute_read_long(&in);
-        if (kind == ETCD_NEWS_WRITE)
-            etcd_bypass_claim(m, number);
-        else if (kind == ETCD_NEWS_GRANT)
+        if (kind == ETCD_NEWS_GRANT)
             key_notes_hold(&m->granted, key_notes_key(&number))->number = (int64_t)legacy_now_ms(l);
         else if (kind == ETCD_NEWS_AUTH && hides_auth_changes(m) &&
                  m->kv->control->document.token_key.len)
@@ -347,6 +329,13 @@ enum status etcd_mirror_take_seed(struct legacy *l, struct slice seed, struct er
     return ST_OK;
 }
 
+static bool has_prefix(const struct etcd_kv *kv, struct slice prefix)
+{
+    struct kv_scan scan = kv_scan_begin(kv, (struct key_range){prefix, SLICE("\0")}, kv->revision);
+    const struct kv_version *first = kv_scan_next(&scan);
+    return first && slice_starts_with(kv_key_of(first), prefix);
+}
+
 void etcd_mirror_examine(struct legacy *l, struct findings *f)
 {
     const struct etcd_mirror *m = etcd_legacy_of(l)->mirror;
@@ -361,5 +350,14 @@ void etcd_mirror_examine(struct legacy *l, struct findings *f)
     if (m->kv->bytes > m->kv->rules.quota_bytes)
         findings_add(f, &f->blockers, "the copy has %zu bytes, which is over --quota-backend-bytes",
                      (size_t)m->kv->bytes);
-    etcd_bypass_examine(m, f);
+    if (m->is_shortened)
+        findings_add(f, &f->warnings,
+                     "after cutover, revisions before %lld will count as compacted; a higher "
+                     "--etcd-source-history would keep them",
+                     (long long)m->pinned);
+    for (size_t i = 0; l->mirror.caught_up && i < l->scope->count; i++)
+        if (!l->scope->prefixes[i].excludes && !has_prefix(m->kv, l->scope->prefixes[i].text))
+            findings_add(f, &f->warnings, "the source has no key that begins with %.*s",
+                         SLICE_ARG(l->scope->prefixes[i].text));
+    etcd_survey_examine(m, f);
 }

@@ -1,5 +1,5 @@
-/* The mirror of an etcd. It lists the keys at the source's compaction revision and watches from
- * there, so the copy has the same history, one transaction for each revision.
+/* The mirror of an etcd. It lists the keys at the oldest revision that it is to keep and watches
+ * from there, so the copy has the same history, one transaction for each revision.
  *
  * A mark is a linearizable read and not a write, which would take a revision and show in watches.
  */
@@ -21,17 +21,22 @@ struct etcd_mirror {
     uint64_t retry_ms; /* after a failure, nothing is begun before this */
 
     /* mirror.c */
-    struct grpc_stream watch;
-    size_t watch_member;
+    bool is_blank;     /* it has yet to choose where its history begins */
+    bool is_shortened; /* that is not where the source's does */
     struct list pages;
     bool listing;
     int64_t pinned; /* 0: the source's current revision */
     struct buf next_key;
     int64_t page_keys;
-    int64_t heard; /* the revision of the last effects */
+    bool lacks_pinned; /* a watch has yet to bring what was put at that revision */
+
+    /* watches.c */
+    struct grpc_stream live, past;
+    size_t watch_member;
+    int64_t live_from;    /* 0 until it is known */
+    struct spool waiting; /* the live one's responses */
+    int64_t heard;        /* the revision of the last effects */
     int64_t watch_from;
-    int64_t history_end; /* up to here the watch is part of the copy, and keeps to the rate limit */
-    bool lacks_pinned;   /* the watch has yet to bring what was put at that revision */
 
     /* marks.c */
     struct list checks;
@@ -53,11 +58,7 @@ struct etcd_mirror {
     uint64_t next_comparison_ms;
     struct buf compared_from, compared_to;
 
-    /* bypass.c */
-    uint8_t *revisions; /* flags, in a ring */
-    int64_t judged, judge_next;
-    uint64_t judgements, judge_ms, bypassed_ms;
-    int64_t bypassed_revision;
+    struct etcd_survey *survey;
 };
 
 /* mirror.c */
@@ -68,7 +69,10 @@ void etcd_copy_afresh(struct etcd_mirror *m);
 struct buf etcd_begin_effects(const struct etcd_mirror *m, enum etcd_item_kind kind);
 void etcd_end_effects(struct etcd_mirror *m, struct buf *effects);
 void etcd_mirror_fail(struct etcd_mirror *m, const char *what, const char *why);
-void etcd_watch_everything(struct etcd_mirror *m, struct grpc_stream *stream, int64_t from);
+/* On a fresh copy. 0: at the source's current revision. */
+void etcd_begin_listing(struct etcd_mirror *m, int64_t revision);
+void etcd_write_version(struct buf *effects, enum etcd_item_kind kind,
+                        const struct etcd_version_item *v);
 void etcd_range_call(struct etcd_mirror *m, struct list *calls, struct key_range range,
                      int64_t revision, int64_t limit,
                      void (*done)(struct etcd_legacy *, const struct source_answer *));
@@ -80,9 +84,14 @@ void etcd_marks_cancel(struct etcd_mirror *m);
 /* comparison.c */
 void etcd_comparison_advance(struct etcd_mirror *m);
 
-/* bypass.c: finds puts that no relay has carried. */
+/* watches.c */
 
-void etcd_bypass_saw(struct etcd_mirror *m, const struct etcd_version_item *version);
-void etcd_bypass_claim(struct etcd_mirror *m, int64_t revision);
-void etcd_bypass_advance(struct etcd_mirror *m);
-void etcd_bypass_examine(const struct etcd_mirror *m, struct findings *f);
+void etcd_watches_open(struct etcd_mirror *m);
+void etcd_watches_advance(struct etcd_mirror *m);
+void etcd_watches_cancel(struct etcd_mirror *m);
+
+/* survey.c */
+
+void etcd_survey_start(struct etcd_mirror *m);
+void etcd_survey_stop(struct etcd_mirror *m);
+void etcd_survey_examine(const struct etcd_mirror *m, struct findings *f);

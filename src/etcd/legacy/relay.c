@@ -36,6 +36,7 @@ struct relayed {
     struct rpc_call *rpc; /* NULL once the client has gone, or has been handed over */
     size_t member;
     bool sent;
+    uint64_t sent_ms;
     bool granting; /* the lease that a contender lacks, so that we know which key is its own */
     struct buf token, request;
     size_t renewals;
@@ -154,9 +155,12 @@ static void take_lease(struct relayed *r, struct slice response)
 static void pass_back(struct relayed *r, struct slice response)
 {
     const struct etcd_method *local = r->method->local;
-    if (r->method->kind == CALL_WATCH)
-        relayed_watches_response(&r->watches, response, legacy_now_ms(&r->legacy->legacy));
-    else if (r->method->kind == CALL_KEEP_ALIVE)
+    if (r->method->kind == CALL_WATCH) {
+        relayed_watches_response(&r->watches, response, legacy_now_ms(&r->legacy->legacy),
+                                 &r->upstream, r->rpc);
+        return;
+    }
+    if (r->method->kind == CALL_KEEP_ALIVE)
         r->renewals -= r->renewals > 0;
     else if (r->method->kind <= CALL_WRITE)
         etcd_learn(r->legacy, local, buf_slice(&r->request), response);
@@ -195,6 +199,10 @@ static void ended(struct grpc_stream *upstream, enum grpc_code code, const char 
     struct relayed *r = CONTAINER_OF(upstream, struct relayed, upstream);
     if (code == GRPC_UNAVAILABLE)
         etcd_source_failed(r->legacy, r->member);
+    r->legacy->legacy.unsure |=
+        r->method->kind == CALL_WRITE &&
+        (code == GRPC_UNAVAILABLE || code == GRPC_DEADLINE_EXCEEDED || code == GRPC_CANCELLED ||
+         code == GRPC_UNKNOWN || code == GRPC_INTERNAL);
     if (!r->withholding) {
         finish(r, code, why);
         return;
@@ -217,6 +225,7 @@ static void open_upstream(struct relayed *r)
         metadata[count++] = (struct http_header){SLICE("hasleader"), SLICE("true")};
     r->sent = true;
     r->member = e->current;
+    r->sent_ms = legacy_now_ms(&e->legacy);
     grpc_stream_open(&r->upstream, &e->members[r->member],
                      r->granting ? "/etcdserverpb.Lease/LeaseGrant" : r->method->local->rpc.path,
                      metadata, count);
@@ -232,7 +241,7 @@ static void send_request(struct relayed *r)
     if (r->granting) {
         grpc_stream_send(&r->upstream, &grant.base);
     } else {
-        etcd_advise(&r->legacy->legacy.advice, r->method->local->request, buf_slice(&r->request));
+        etcd_learn_request(r->legacy, r->method->local->request, buf_slice(&r->request));
         grpc_stream_send_bytes(&r->upstream, buf_slice(&r->request));
     }
     grpc_stream_end_input(&r->upstream);
@@ -249,7 +258,7 @@ static struct relayed *begin(struct rpc_call *rpc)
     *(struct relayed **)rpc->state = r;
     buf_set(&r->token, etcd_token_of(rpc->exchange));
     etcd_token_used(r->legacy, buf_slice(&r->token));
-    relayed_watches_init(&r->watches, s->token_uses.seed);
+    relayed_watches_init(&r->watches, s->token_uses.seed, r->legacy->legacy.floor_revision);
     list_append(&r->legacy->calls, &r->link);
     return r;
 }
@@ -274,12 +283,24 @@ static void hand_over(struct relayed *r)
         relayed_free(r);
 }
 
+static bool reads_below_floor(const struct relayed *r)
+{
+    int64_t floor = r->legacy->legacy.floor_revision;
+    int64_t revision =
+        floor && r->method->local->request == ETCD_TYPE(range_request)
+            ? (int64_t)etcd_field_of(buf_slice(&r->request), FIELD_RANGE_REVISION).value
+            : 0;
+    return revision > 0 && revision < floor;
+}
+
 /* Its headers came while relaying, but the mode may have changed since. */
 static void only_request(struct rpc_call *rpc, struct slice request)
 {
     struct relayed *r = begin(rpc);
     buf_set(&r->request, request);
-    if (mode_of(r) == RELAY_ON)
+    if (reads_below_floor(r))
+        finish(r, GRPC_OUT_OF_RANGE, etcd_status_of(ETCD_COMPACTED).message);
+    else if (mode_of(r) == RELAY_ON)
         send_request(r);
     else if (mode_of(r) != RELAY_HOLDING)
         hand_over(r);
@@ -293,14 +314,14 @@ static void began(struct rpc_call *rpc)
 static void next_request(struct rpc_call *rpc, struct slice request)
 {
     struct relayed *r = relayed_of(rpc);
+    etcd_token_used(r->legacy, buf_slice(&r->token));
     if (r->method->kind == CALL_WATCH) {
-        etcd_advise(&r->legacy->legacy.advice, r->method->local->request, request);
-        relayed_watches_request(&r->watches, request);
+        etcd_learn_request(r->legacy, r->method->local->request, request);
+        relayed_watches_request(&r->watches, request, &r->upstream);
     } else {
         r->renewals++;
+        grpc_stream_send_bytes(&r->upstream, request);
     }
-    etcd_token_used(r->legacy, buf_slice(&r->token));
-    grpc_stream_send_bytes(&r->upstream, request);
     regulate(r);
 }
 
@@ -427,6 +448,19 @@ bool etcd_relay_drained(struct legacy *l)
             return false;
     }
     return etcd_try_tokens(e);
+}
+
+/* The source's own Lock and Election services watch on behalf of their callers. */
+int64_t etcd_relay_review_links(struct legacy *l)
+{
+    int64_t streams = 0;
+    list_for_each (link, &etcd_legacy_of(l)->calls) {
+        const struct relayed *r = relayed_at(link);
+        streams += r->method->kind == CALL_WATCH || r->method->kind == CALL_BLOCKING;
+        l->unsure |= r->method->kind == CALL_WRITE && r->sent &&
+                     legacy_now_ms(l) > r->sent_ms + STRAGGLERS_STALL_MS;
+    }
+    return streams;
 }
 
 static struct slice path_of(const void *method)

@@ -1,5 +1,8 @@
 /* Follows a relayed watch stream, so that after the flip each watcher can go on from our history at
- * the revision after the last that it was sent. */
+ * the revision after the last that it was sent.
+ *
+ * One that begins below the floor is made to hear nothing and is cancelled, and the answer to that
+ * becomes the news of a compaction. */
 #include "base/memory.h"
 #include "etcd/legacy/legacy.h"
 #include "etcd/server/watch.h"
@@ -14,6 +17,7 @@ struct relayed_watcher {
     int64_t next_revision;
     uint64_t behind_ms; /* when it began in the past; 0 if it did not */
     bool cancelling;
+    bool below_floor;
     struct slice request;
 };
 
@@ -27,8 +31,9 @@ static struct relayed_watcher *find(const struct relayed_watches *w, int64_t id)
     return map_get(&w->watchers, slice_of(&id, sizeof id));
 }
 
-void relayed_watches_init(struct relayed_watches *w, uint64_t seed)
+void relayed_watches_init(struct relayed_watches *w, uint64_t seed, int64_t floor_revision)
 {
+    w->floor_revision = floor_revision;
     map_init(&w->watchers, id_of, seed);
     key_notes_init(&w->cancelled_early, seed);
 }
@@ -54,16 +59,49 @@ static void cancel(struct relayed_watches *w, int64_t id)
     }
 }
 
-void relayed_watches_request(struct relayed_watches *w, struct slice request)
+static bool is_below_floor(const struct relayed_watches *w, int64_t start)
+{
+    return start > 0 && start < w->floor_revision;
+}
+
+static void send_muted(const Etcdserverpb__WatchRequest *r, struct grpc_stream *upstream)
+{
+    Etcdserverpb__WatchCreateRequest__FilterType all[] = {
+        ETCDSERVERPB__WATCH_CREATE_REQUEST__FILTER_TYPE__NOPUT,
+        ETCDSERVERPB__WATCH_CREATE_REQUEST__FILTER_TYPE__NODELETE};
+    Etcdserverpb__WatchCreateRequest create = *r->create_request;
+    Etcdserverpb__WatchRequest muted = *r;
+    create.start_revision = 0;
+    create.filters = all;
+    create.n_filters = ARRAY_LEN(all);
+    muted.create_request = &create;
+    grpc_stream_send(upstream, &muted.base);
+}
+
+static void send_cancel(int64_t id, struct grpc_stream *upstream)
+{
+    Etcdserverpb__WatchCancelRequest cancellation = ETCDSERVERPB__WATCH_CANCEL_REQUEST__INIT;
+    Etcdserverpb__WatchRequest r = ETCDSERVERPB__WATCH_REQUEST__INIT;
+    cancellation.watch_id = id;
+    r.request_union_case = ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CANCEL_REQUEST;
+    r.cancel_request = &cancellation;
+    if (upstream->exchange)
+        grpc_stream_send(upstream, &r.base);
+}
+
+void relayed_watches_request(struct relayed_watches *w, struct slice request,
+                             struct grpc_stream *upstream)
 {
     struct arena memory = {0};
     const Etcdserverpb__WatchRequest *r =
         protobuf_decode(ETCD_TYPE(watch_request), request, &memory);
+    bool muted = false;
     if (r && r->request_union_case == ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CREATE_REQUEST) {
         protobuf_encode(spool_begin(&w->creating), &r->create_request->base);
         spool_end(&w->creating);
         w->awaited++;
         w->creates_sent++;
+        muted = is_below_floor(w, r->create_request->start_revision);
     } else if (r &&
                r->request_union_case == ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CANCEL_REQUEST) {
         cancel(w, r->cancel_request->watch_id);
@@ -71,28 +109,36 @@ void relayed_watches_request(struct relayed_watches *w, struct slice request)
                         ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_PROGRESS_REQUEST) {
         w->owes_progress = true;
     }
+    if (muted)
+        send_muted(r, upstream);
+    else
+        grpc_stream_send_bytes(upstream, request);
     arena_fini(&memory);
 }
 
 static void add(struct relayed_watches *w, int64_t id, struct slice request, int64_t revision,
-                uint64_t now_ms)
+                uint64_t now_ms, struct grpc_stream *upstream)
 {
     int64_t start = (int64_t)etcd_field_of(request, FIELD_CREATE_START).value;
     struct relayed_watcher *watcher = xmalloc(sizeof *watcher + request.len);
     slice_copy(watcher + 1, request);
-    *watcher = (struct relayed_watcher){id, start ? start : revision + 1,
-                                        start && start <= revision ? now_ms : 0, false,
-                                        slice_of(watcher + 1, request.len)};
+    *watcher = (struct relayed_watcher){
+        id,    start ? start : revision + 1, start && start <= revision ? now_ms : 0,
+        false, is_below_floor(w, start),     slice_of(watcher + 1, request.len)};
     map_add(&w->watchers, watcher);
     if (!etcd_field_of(request, FIELD_CREATE_ID).value)
         w->next_id = id + 1;
     const struct key_note *cancelled = map_get(&w->cancelled_early, key_notes_key(&id));
-    if (cancelled && cancelled->number >= w->creates_answered)
+    if ((cancelled && cancelled->number >= w->creates_answered) || watcher->below_floor)
         cancel(w, id);
+    if (watcher->below_floor)
+        send_cancel(id, upstream);
 }
 
-void relayed_watches_response(struct relayed_watches *w, struct slice response, uint64_t now_ms)
+void relayed_watches_response(struct relayed_watches *w, struct slice response, uint64_t now_ms,
+                              struct grpc_stream *upstream, struct rpc_call *rpc)
 {
+    struct buf compacted = {0};
     struct protobuf_field fields[FIELD_WATCH_EVENTS + 1] = {0};
     struct protobuf_field field;
     for (struct slice rest = response; protobuf_read_field(&rest, &field);)
@@ -106,19 +152,27 @@ void relayed_watches_response(struct relayed_watches *w, struct slice response, 
         w->awaited--;
         w->creates_answered++;
         if (!fields[FIELD_WATCH_CANCELED].value && !watcher)
-            add(w, id, request, etcd_header_field(response, FIELD_HEADER_REVISION), now_ms);
+            add(w, id, request, etcd_header_field(response, FIELD_HEADER_REVISION), now_ms,
+                upstream);
         if (spool_empty(&w->creating))
             key_notes_fini(&w->cancelled_early);
     } else if (id == PROGRESS_WATCH_ID) {
         w->owes_progress = false;
     } else if (watcher && fields[FIELD_WATCH_CANCELED].value) {
         w->awaited -= watcher->cancelling;
+        if (watcher->below_floor) {
+            buf_set(&compacted, response);
+            protobuf_write_number(&compacted, FIELD_WATCH_COMPACTED, w->floor_revision);
+        }
         map_remove(&w->watchers, watcher);
         free(watcher);
     } else if (watcher && fields[FIELD_WATCH_EVENTS].number) {
         struct slice last = etcd_field_of(fields[FIELD_WATCH_EVENTS].bytes, FIELD_EVENT_KV).bytes;
         watcher->next_revision = (int64_t)etcd_field_of(last, FIELD_KV_MOD_REVISION).value + 1;
     }
+    if (rpc)
+        rpc_send(rpc, compacted.len ? buf_slice(&compacted) : response);
+    buf_fini(&compacted);
 }
 
 void relayed_watches_resume(struct relayed_watches *w, struct etcd_server *s, struct rpc_call *rpc)

@@ -1,5 +1,5 @@
 /* One revision of ours as one Txn, which has to keep within etcd's 128 operations. */
-#include "etcd/legacy/legacy.h"
+#include "etcd/legacy/reverse.h"
 
 enum {
     FLAT_MAX = 120,
@@ -30,18 +30,20 @@ static Op *put_op(struct arena *memory, struct slice key, struct slice value, in
 }
 
 /* Whether one range can take in the next delete too: no key outlived that revision in between. */
-static bool extends(const struct etcd_kv *kv, const struct etcd_version_item *last,
+static bool extends(const struct etcd_reverse *r, const struct etcd_version_item *last,
                     const struct etcd_version_item *next)
 {
+    const struct etcd_kv *kv = r->source->server->kv;
     if (last->version || next->version || slice_compare(last->key, next->key) >= 0 ||
-        next->mod_revision < kv->compact_revision)
+        next->mod_revision < kv->compact_revision ||
+        !scope_holds_range(r->legacy->scope, (struct key_range){last->key, next->key}))
         return false;
     struct kv_scan scan =
         kv_scan_begin(kv, (struct key_range){last->key, next->key}, next->mod_revision);
     return !kv_scan_next(&scan);
 }
 
-void etcd_add_operations(Etcdserverpb__TxnRequest *txn, const struct etcd_kv *kv,
+void etcd_add_operations(Etcdserverpb__TxnRequest *txn, const struct etcd_reverse *r,
                          const struct etcd_version_item *versions, size_t count,
                          struct slice marker, struct arena *memory)
 {
@@ -51,7 +53,7 @@ void etcd_add_operations(Etcdserverpb__TxnRequest *txn, const struct etcd_kv *kv
         const struct etcd_version_item *v = &versions[i];
         if (v->version) {
             ops[n++] = put_op(memory, v->key, v->value, v->lease);
-        } else if (i && count > FLAT_MAX && extends(kv, v - 1, v)) {
+        } else if (i && count > FLAT_MAX && extends(r, v - 1, v)) {
             /* With the NUL that follows the copy. */
             ops[n - 1]->request_delete_range->range_end =
                 protobuf_bytes(slice_of(arena_dup(memory, v->key).data, v->key.len + 1));
@@ -61,7 +63,7 @@ void etcd_add_operations(Etcdserverpb__TxnRequest *txn, const struct etcd_kv *kv
             ops[n++]->request_delete_range->key = protobuf_bytes(v->key);
         }
     }
-    ops[n++] = put_op(memory, SLICE(ETCD_REVERSE_MARKER), marker, 0);
+    ops[n++] = put_op(memory, slice_of_string(r->key.text), marker, 0);
     txn->success = n <= FLAT_MAX ? ops : arena_calloc(memory, n / GROUP + 1, sizeof(Op *));
     txn->n_success = n <= FLAT_MAX ? n : 0;
     for (size_t first = 0; n > FLAT_MAX && first < n; first += GROUP) {

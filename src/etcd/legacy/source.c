@@ -64,6 +64,18 @@ void etcd_source_stream(struct etcd_legacy *e, struct grpc_stream *stream, const
     open_stream(e, buf_slice(&e->token), stream, method);
 }
 
+void etcd_watch_everything(struct etcd_legacy *e, struct grpc_stream *stream, int64_t from)
+{
+    Etcdserverpb__WatchCreateRequest create = ETCDSERVERPB__WATCH_CREATE_REQUEST__INIT;
+    Etcdserverpb__WatchRequest r = ETCDSERVERPB__WATCH_REQUEST__INIT;
+    create.key = create.range_end = protobuf_bytes(SLICE("\0"));
+    create.start_revision = from;
+    r.request_union_case = ETCDSERVERPB__WATCH_REQUEST__REQUEST_UNION_CREATE_REQUEST;
+    r.create_request = &create;
+    etcd_source_stream(e, stream, "Watch/Watch");
+    grpc_stream_send(stream, &r.base);
+}
+
 /* ---- Calls ---- */
 
 static void call_free(struct source_call *c)

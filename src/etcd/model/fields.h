@@ -16,6 +16,7 @@ enum {
     FIELD_KV_VALUE = 5,
     FIELD_KV_LEASE = 6,
 
+    FIELD_RANGE_REVISION = 4, /* of the request */
     FIELD_RANGE_KVS = 2,
     FIELD_RANGE_MORE = 3,
     FIELD_RANGE_COUNT = 4,

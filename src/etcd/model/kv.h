@@ -23,6 +23,12 @@ enum {
 /* The one key that reverse writes keep in a legacy cluster. */
 #define ETCD_REVERSE_MARKER "\xff\xff/oxbridge"
 
+/* It may have a scope's suffix. */
+static inline bool etcd_is_marker(struct slice key)
+{
+    return slice_starts_with(key, SLICE(ETCD_REVERSE_MARKER));
+}
+
 struct kv_key {
     struct record record;
     struct kv_version *newest;

@@ -26,9 +26,14 @@ void etcd_unary(struct rpc_call *rpc, struct slice bytes)
         etcd_advise(&call->server->front_end.legacy->advice, call->method->request, bytes);
     call->request_bytes = bytes;
     call->request = rpc_decode(rpc, call->method->request, bytes, rpc_memory(rpc));
-    if (call->request && protobuf_has_nul_in_string(call->method->request, bytes))
+    if (!call->request)
+        return;
+    const char *refusal = etcd_scope_refusal(call->server, call->request, rpc_memory(rpc));
+    if (protobuf_has_nul_in_string(call->method->request, bytes))
         etcd_fail(call, ETCD_NUL_IN_STRING);
-    else if (call->request)
+    else if (refusal)
+        rpc_finish(rpc, GRPC_FAILED_PRECONDITION, refusal);
+    else
         call->method->start(call);
 }
 
@@ -189,6 +194,8 @@ void etcd_encode_command(struct buf *out, enum etcd_command_kind kind,
 static void proposal_done(struct proposal *p, enum status status, struct slice bytes)
 {
     struct etcd_call *call = CONTAINER_OF(p, struct etcd_call, proposal);
+    if (!p->urgent && front_end_withholds(&call->server->front_end, p, status, bytes))
+        return;
     struct etcd_result result = etcd_result_of(call->server, status, bytes);
     call->server->proposed_bytes -= p->command.len + ETCD_CALL_OVERHEAD_BYTES;
     call->decided(call, &result);

@@ -141,6 +141,15 @@ void etcd_respond_message(struct etcd_call *call, const ProtobufCMessage *withou
 void etcd_answer(struct etcd_call *call, const struct etcd_result *result);
 void etcd_fail(struct etcd_call *call, enum etcd_error error);
 
+/* confinement.c: `request` is any decoded one. */
+
+/* If it does, `key` is where. */
+bool etcd_leaves_scope(const struct key_scope *scope, const void *request, struct arena *memory,
+                       struct slice *key);
+/* NULL unless the request has to be refused for that. */
+const char *etcd_scope_refusal(const struct etcd_server *s, const void *request,
+                               struct arena *memory);
+
 /* routes.c */
 
 void etcd_routes_init(struct etcd_server *s);

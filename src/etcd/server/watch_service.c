@@ -31,6 +31,9 @@ static const char *objection(struct watch_stream *s, const Etcdserverpb__WatchCr
     struct etcd_server *server = s->call.server;
     if (r->start_revision < 0)
         return etcd_status_of(ETCD_COMPACTED).message;
+    const char *refusal = etcd_scope_refusal(server, r, memory);
+    if (refusal)
+        return refusal;
     struct etcd_caller caller;
     enum etcd_error error = etcd_identify(server, s->call.rpc->exchange, memory, &caller);
     if (error || (error = kv_permit(etcd_control_of(server), &caller, range, KV_READ))) {

@@ -77,6 +77,16 @@ static void end_request(struct zk_caller *c, size_t start)
     connection_send(c->connection);
 }
 
+void zk_caller_send(struct zk_caller *c, enum zk_opcode opcode, struct slice body)
+{
+    if (!c->connection)
+        return;
+    c->last_xid = c->last_xid % INT32_MAX + 1;
+    size_t start = begin_request(c, c->last_xid, opcode);
+    buf_append(&c->connection->out, body);
+    end_request(c, start);
+}
+
 void zk_caller_ask(struct zk_caller *c, enum zk_opcode opcode, struct slice path)
 {
     if (!c->connection)

@@ -1,4 +1,4 @@
-/* A ZooKeeper client for commands that read a server: one session on one connection, with requests
+/* A ZooKeeper client for commands: one session on one connection, with requests
  * in a pipeline. It sets no watches and does not reconnect. */
 #pragma once
 
@@ -28,6 +28,7 @@ struct zk_answer {
 enum status zk_caller_open(struct zk_caller *c, const struct endpoint *to,
                            const struct dataset_options *options, struct error *err);
 void zk_caller_close(struct zk_caller *c);
+void zk_caller_send(struct zk_caller *c, enum zk_opcode opcode, struct slice body);
 /* Any request that takes a path and, at most, a flag for a watch. */
 void zk_caller_ask(struct zk_caller *c, enum zk_opcode opcode, struct slice path);
 /* Waits for the oldest unanswered request. */
@@ -35,3 +36,6 @@ enum status zk_caller_receive(struct zk_caller *c, struct zk_answer *answer, str
 
 /* crawl.c */
 enum status zk_read_live(struct dataset *d, const struct endpoint *from, struct error *err);
+
+/* fence.c */
+enum status zk_fence(struct fence *fence, const struct endpoint *to, struct error *err);

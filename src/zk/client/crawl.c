@@ -47,7 +47,7 @@ static void queue_children(struct crawl *c, struct slice path, struct jute_reade
         struct slice name = jute_read_buffer(in);
         buf_set(&child, path.len > 1 ? path : SLICE(""));
         buf_printf(&child, "/%.*s", SLICE_ARG(name));
-        if (zk_scope_of(c->dataset, buf_slice(&child)) != SCOPE_OUTSIDE)
+        if (zk_scope_of(&c->dataset->scope, buf_slice(&child)) != SCOPE_OUTSIDE)
             push(&c->waiting, buf_slice(&child));
     }
     buf_fini(&child);
@@ -125,7 +125,7 @@ static enum status take_node(struct crawl *c, struct slice path)
         !add_node(c, path, node.data, &node.stat))
         return error_set(c->err, ST_INVALID, "its answers about %.*s are malformed",
                          SLICE_ARG(path));
-    if (dataset_scope_of(c->dataset, path) == SCOPE_INSIDE) {
+    if (scope_of(&c->dataset->scope, path) == SCOPE_INSIDE) {
         jute_write_buffer(spool_begin(&c->stats), path);
         zk_stat_encode(&c->stats.bytes, &node.stat);
         spool_end(&c->stats);

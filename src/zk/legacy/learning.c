@@ -163,7 +163,8 @@ static void sample(struct zk_client *c, struct slice path, struct slice body)
     struct jute_reader in = jute_reader_of(body, NULL);
     struct zk_get_data_response theirs;
     const struct znode *n = zk_find(t, path);
-    if (!n || !zk_get_data_response_decode(&in, &theirs) ||
+    if (!n || scope_of(l->scope, path) != SCOPE_INSIDE ||
+        !zk_get_data_response_decode(&in, &theirs) ||
         slice_starts_with(path, SLICE("/zookeeper/")) || n->applied.implied ||
         theirs.stat.mzxid > MAX(t->zxid, n->applied.mzxid) || theirs.stat.mzxid < n->applied.mzxid)
         return;

@@ -70,6 +70,7 @@ enum status zk_legacy_open(struct zk_server *s, struct error *err)
         .flush = zk_relay_flush,
         .drained = zk_relay_drained,
         .write_census = zk_relay_write_census,
+        .review_links = zk_relay_review_links,
         .retell = zk_retell_kinds,
         .mirror_start = mirror_start,
         .mirror_stop = mirror_stop,
@@ -81,6 +82,7 @@ enum status zk_legacy_open(struct zk_server *s, struct error *err)
         .reverse_start = zk_reverse_start,
         .reverse_stop = zk_reverse_stop,
         .reverse_conclude = zk_reverse_conclude,
+        .reverse_finish = zk_reverse_finish,
         .examine_rollback = examine_rollback,
     };
     struct zk_legacy *z = xcalloc(1, sizeof *z);

@@ -49,6 +49,16 @@ void zk_relay_mode_changed(struct legacy *l, enum relay_mode before);
 void zk_relay_flush(struct legacy *l, int64_t zxid);
 bool zk_relay_drained(struct legacy *l);
 void zk_relay_write_census(struct legacy *l, struct buf *out);
+int64_t zk_relay_review_links(struct legacy *l);
+
+/* claims.c */
+
+int64_t zk_number_of_delete(struct slice path);
+/* No session's end deletes it, and it is no container that could be reaped. Takes NULL. */
+bool zk_only_clients_delete(const struct znode *n);
+/* Also notes a request that leaves the scope. */
+void zk_claim_request(struct zk_client *c, int32_t opcode, struct slice body);
+void zk_claim_reply(struct legacy *l, int32_t opcode, const struct zk_reply_header *reply);
 
 /* absences.c: sessions that are between connections, which the flip carries over too. */
 
@@ -146,6 +156,7 @@ void zk_survey_examine(const struct zk_legacy *z, struct findings *f);
 void zk_reverse_start(struct legacy *l);
 void zk_reverse_stop(struct legacy *l);
 void zk_reverse_conclude(struct legacy *l);
+void zk_reverse_finish(struct legacy *l);
 
 /* eviction.c: closes, on the legacy cluster, each session that the tree has now. */
 

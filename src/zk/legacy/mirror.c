@@ -3,10 +3,10 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "zk/dataset.h"
 
 enum {
-    BARRIER_INTERVAL_MS = 100,
-    MARKERS = 2
+    BARRIER_INTERVAL_MS = 100
 };
 
 static struct zk_mirror *mirror_of(struct zk_link *link)
@@ -80,7 +80,8 @@ static void send_barrier(struct zk_mirror *m)
         zk_link_ask(&m->link, ZK_OP_SYNC, SLICE(""), SLICE("/"), false);
     } else {
         write_marker(m, ASKED_MARK);
-        if (!m->watches_each_node)
+        /* For any other node than the root, the source would go through all of its paths. */
+        if (!m->watches_each_node && !scope_is_partial(m->legacy->scope))
             zk_link_ask(&m->link, ZK_OP_GET_ALL_CHILDREN_NUMBER, TAG(ASKED_COUNT), SLICE("/"),
                         false);
     }
@@ -99,7 +100,7 @@ static void settle(struct zk_mirror *m)
     l->mirror.revision = m->zxid;
     l->mirror.settled_ms = m->barrier_ms;
     l->mirror.marks_done = m->barrier_mark;
-    l->mirror.caught_up = zk_survey_ready(m->link.z);
+    l->mirror.caught_up = l->mirror.surveyed = zk_survey_ready(m->link.z);
 }
 
 static void tend_barrier(struct zk_mirror *m)
@@ -130,7 +131,7 @@ static void open_mirror(struct zk_mirror *m)
     m->state = MIRROR_OPENING;
     m->watches_each_node = !zk_survey_at_least(m->link.z, 3, 6);
     create_marker(m, SLICE(ZK_CUTOVER_MARKER));
-    create_marker(m, SLICE(ZK_REVERSE_MARKER));
+    create_marker(m, slice_of_string(zk_reverse_marker_of(m->legacy->scope).text));
     if (!m->watches_each_node) {
         zk_watch_request_encode(zk_link_begin(&m->link, ZK_OP_ADD_WATCH, TAG(ASKED_SETUP)),
                                 &(struct zk_watch_request){SLICE("/"), ZK_ADD_WATCH_RECURSIVE});
@@ -297,17 +298,26 @@ void zk_mirror_examine(struct legacy *l, struct findings *f)
     report_obstacles(m, OBSTACLE_UNREADABLE, "may not be read, nor what is below", f);
     report_obstacles(m, OBSTACLE_MASKED, "have ACLs whose digests are masked", f);
     /* A node that we may not read is created without an event. */
-    int64_t hidden = m->source_count - MARKERS - ((int64_t)m->tree->node_count - 1);
+    int64_t hidden = m->source_count - m->markers - ((int64_t)m->tree->node_count - 1);
     if (f->at_rest && m->source_count >= 0 && hidden)
         findings_add(f, &f->blockers,
                      "the source has %lld nodes more than the copy, which --zk-source-user may not "
                      "be allowed to see",
                      (long long)hidden);
     if ((size_t)m->ensemble_size > l->options->member_count)
-        findings_add(f, f->ignore_bypass ? &f->warnings : &f->blockers,
-                     "the ensemble has %d members and --zk-source names %zu, so clients of the "
-                     "others could bypass the proxies unseen: name all, or give --ignore-bypass",
-                     m->ensemble_size, l->options->member_count);
+        findings_add_unseen(
+            f,
+            "the ensemble has %d members and --zk-source names %zu, so clients of the "
+            "others could bypass the proxies unseen: name all",
+            m->ensemble_size, l->options->member_count);
+    for (size_t i = 0; l->mirror.caught_up && i < l->scope->count; i++)
+        if (!l->scope->prefixes[i].excludes && !zk_find(m->tree, l->scope->prefixes[i].text))
+            findings_add(f, &f->warnings, "the source has no %.*s",
+                         SLICE_ARG(l->scope->prefixes[i].text));
+    if (!l->options->user && scope_is_partial(l->scope))
+        findings_add(f, &f->warnings,
+                     "without the source's super user as --zk-source-user, a new node that may not "
+                     "be read shows only in the next full comparison");
     /* Besides the open one, and that of /zookeeper/config. */
     if (!l->options->user && m->tree->acls.by_bytes.count > 2)
         findings_add(f, &f->warnings,

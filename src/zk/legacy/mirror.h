@@ -71,6 +71,7 @@ struct zk_mirror {
     uint64_t barrier_ms, barrier_mark, barrier_effects;
     int64_t barrier_zxid;
     int64_t source_count; /* of its nodes at the last mark, or -1 */
+    int32_t markers;      /* among those */
 };
 
 /* A tag is one of these, as a byte, and for the first three a visit. */

@@ -28,6 +28,8 @@ struct zk_relay {
     struct timer timer;
     struct spool asked; /* each unanswered request's opcode, and what learning keeps of it */
     size_t asked_count;
+    size_t overdue_count; /* of those, which were there at `reviewed_ms` */
+    uint64_t reviewed_ms;
     int64_t flush_zxid;
     bool unknown_identity;
     bool may_own_ephemerals; /* or has owned one, or has been closed */
@@ -48,6 +50,7 @@ void zk_relay_end(struct zk_client *c)
     if (c->session && !r->may_own_ephemerals && !r->unexamined &&
         relay_mode_relays(legacy_of(c)->legacy.mode))
         zk_absence_begin(legacy_of(c), c->session, c->timeout_ms, r->heard_ms);
+    legacy_of(c)->legacy.unsure |= r->asked_count > 0;
     if (r->upstream)
         connection_close(r->upstream);
     timer_stop(&r->timer);
@@ -145,6 +148,7 @@ static void take_reply(struct zk_relay *r, struct slice frame)
         take_event(c, frame, &in);
         return;
     }
+    r->overdue_count -= r->overdue_count > 0;
     struct jute_reader asked = jute_reader_of(spool_take(&r->asked), NULL);
     int32_t opcode = jute_read_int(&asked);
     r->asked_count--;
@@ -155,6 +159,7 @@ static void take_reply(struct zk_relay *r, struct slice frame)
             ask_for_zxid(r);
         return;
     }
+    zk_claim_reply(&legacy_of(c)->legacy, opcode, &header);
     pass(c->connection, frame);
     c->counters.sent++;
     c->server->counters.sent++;
@@ -299,6 +304,7 @@ bool zk_relay_frame(struct zk_client *c, struct slice frame)
     r->heard_ms = legacy_now_ms(&legacy_of(c)->legacy);
     r->may_own_ephemerals = r->may_own_ephemerals || header.type == ZK_OP_CLOSE_SESSION ||
                             zk_makes_ephemeral(c, header.type, in.rest);
+    zk_claim_request(c, header.type, in.rest);
     zk_learn_request(c, header.type, in.rest, &kept);
     if (c->relay) {
         jute_write_int(spool_begin(&r->asked), header.type);
@@ -393,4 +399,21 @@ void zk_relay_write_census(struct legacy *l, struct buf *out)
         }
     }
     zk_absences_write(zk_legacy_of(l), out);
+}
+
+int64_t zk_relay_review_links(struct legacy *l)
+{
+    int64_t links = 0;
+    list_for_each (link, &zk_legacy_of(l)->server->clients) {
+        struct zk_relay *r = client_at(link)->relay;
+        if (!r)
+            continue;
+        links++;
+        if (!r->overdue_count) {
+            r->overdue_count = r->asked_count;
+            r->reviewed_ms = legacy_now_ms(l);
+        }
+        l->unsure |= legacy_now_ms(l) > r->reviewed_ms + STRAGGLERS_STALL_MS;
+    }
+    return links;
 }

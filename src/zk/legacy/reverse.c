@@ -2,24 +2,26 @@
  * its version, so a crash repeats nothing and two sequencers cannot both write. The exception is a
  * transaction that takes several requests: a crash in the middle of it repeats it from its start.
  */
-#include <inttypes.h>
-
 #include "base/memory.h"
-#include "base/text.h"
+#include "zk/dataset.h"
 #include "zk/legacy/writes.h"
 
 enum {
     POLL_MS = 10,
+    SYNC_POLL_MS = 1,
+    MARKER_POLL_MS = 500, /* for a fence, which a release before 3.6 does not tell of */
     STUCK_RETRY_MS = 2000,
     BURNS_AT_ONCE = 500,
 };
 
 enum request {
-    ASKED_MARKER = 1,
+    ASKED_WATCH = 1,
+    ASKED_MARKER,
     ASKED_MULTI,
-    ASKED_STAT, /* before a write that goes alone */
+    ASKED_GUARD, /* and the next: before a write that goes alone */
+    ASKED_STAT,
     ASKED_ALONE,
-    ASKED_BURN
+    ASKED_BURN,
 };
 
 struct zk_reverse {
@@ -29,8 +31,12 @@ struct zk_reverse {
     struct zk_eviction *eviction;
     struct timer timer;
     size_t asked_count;
+    struct zk_marker_path marker;
     int32_t marker_version;
-    int64_t legacy_zxid;
+    bool marker_is_stale; /* it is an earlier cutover's */
+    bool marker_changed;  /* and no reply has accounted for that yet */
+    uint64_t marker_read_ms;
+    struct buf alone_path; /* of a write that is on its way without the marker */
     bool concluding;
 
     struct zk_writes writes;
@@ -45,7 +51,24 @@ static struct zk_reverse *reverse_of(struct zk_link *link)
     return CONTAINER_OF(link, struct zk_reverse, link);
 }
 
+static struct slice marker_of(const struct zk_reverse *r)
+{
+    return slice_of_string(r->marker.text);
+}
+
 /* ---- Sending ---- */
+
+static void write_marker(struct zk_reverse *r, struct buf *out, size_t transactions, bool finished)
+{
+    const struct reverse_status *status = &r->legacy->reverse;
+    struct buf text = {0};
+    legacy_format_marker(r->legacy, status->position + (int64_t)transactions,
+                         MAX(status->revision, transactions ? r->writes.zxid : 0), finished, &text);
+    zk_set_data_request_encode(
+        out, &(struct zk_set_data_request){marker_of(r), buf_slice(&text),
+                                           finished ? ZK_ANY_VERSION : r->marker_version});
+    buf_fini(&text);
+}
 
 static void end_multi(struct zk_reverse *r, struct buf *out)
 {
@@ -64,15 +87,9 @@ static void send_multi(struct zk_reverse *r)
         if ((bytes += zk_write_bytes(&w->items[r->sent])) > ZK_WRITES_MULTI_BYTES &&
             r->sent > r->done && w->transactions == 1)
             break;
-    int64_t position =
-        r->legacy->reverse.position + (r->sent == w->count ? (int64_t)w->transactions : 0);
-    char place[48];
-    snprintf(place, sizeof place, "%" PRId64 " %" PRId64, r->legacy->flip_revision, position);
     struct buf *out = zk_link_begin(&r->link, ZK_OP_MULTI, TAG(ASKED_MULTI));
     zk_multi_header_encode(out, &(struct zk_multi_header){ZK_OP_SET_DATA, false, -1});
-    zk_set_data_request_encode(out, &(struct zk_set_data_request){SLICE(ZK_REVERSE_MARKER),
-                                                                  slice_of_string(place),
-                                                                  r->marker_version});
+    write_marker(r, out, r->sent == w->count ? w->transactions : 0, false);
     for (size_t i = r->done; i < r->sent; i++) {
         zk_multi_header_encode(out,
                                &(struct zk_multi_header){zk_write_opcode(&w->items[i]), false, -1});
@@ -84,6 +101,7 @@ static void send_multi(struct zk_reverse *r)
 static void send_alone(struct zk_reverse *r, int32_t version)
 {
     const struct zk_write *w = &r->writes.items[r->done];
+    buf_set(&r->alone_path, w->path);
     zk_write_body(zk_link_begin(&r->link, zk_write_opcode(w), TAG(ASKED_ALONE)), w, version);
     zk_link_send(&r->link);
     r->asked_count++;
@@ -95,8 +113,7 @@ static void burn_zxids(struct zk_reverse *r)
     for (uint64_t i = 0; i < MIN(r->legacy->reverse.owed_revisions, BURNS_AT_ONCE); i++) {
         struct buf *out = zk_link_begin(&r->link, ZK_OP_MULTI, TAG(ASKED_BURN));
         zk_multi_header_encode(out, &(struct zk_multi_header){ZK_OP_CHECK, false, -1});
-        zk_version_request_encode(
-            out, &(struct zk_version_request){SLICE(ZK_REVERSE_MARKER), ZK_ANY_VERSION});
+        zk_version_request_encode(out, &(struct zk_version_request){marker_of(r), ZK_ANY_VERSION});
         end_multi(r, out);
     }
 }
@@ -110,32 +127,47 @@ static void send_next(struct zk_reverse *r)
                        status->position < r->singly_until ? 1 : SIZE_MAX);
         r->done = 0;
     }
-    status->owed_revisions = (uint64_t)MAX(r->tree->zxid - r->legacy_zxid, 0);
+    status->owed_revisions = (uint64_t)MAX(r->tree->zxid - status->legacy_revision, 0);
     status->concluded = r->concluding && !w->transactions && !status->owed_revisions;
-    if (!w->transactions) {
+    if (!w->transactions && !r->marker_is_stale) {
         r->legacy->trouble.status = ST_OK;
     } else if (r->done < w->count && zk_write_goes_alone(&w->items[r->done])) {
+        zk_link_ask(&r->link, ZK_OP_SYNC, SLICE(""), SLICE("/"), false);
+        zk_link_ask(&r->link, ZK_OP_EXISTS, TAG(ASKED_GUARD), marker_of(r), false);
         zk_link_ask(&r->link, ZK_OP_EXISTS, TAG(ASKED_STAT), w->items[r->done].path, false);
-        r->asked_count++;
+        r->asked_count += 2;
     } else {
         send_multi(r);
     }
     burn_zxids(r);
 }
 
+static bool is_marker_due(const struct zk_reverse *r)
+{
+    const struct legacy *l = r->legacy;
+    return !l->reverse.in_touch || r->marker_changed ||
+           (!r->writes.transactions && legacy_now_ms(l) >= r->marker_read_ms + MARKER_POLL_MS);
+}
+
 static void advance(struct timer *timer)
 {
     struct zk_reverse *r = CONTAINER_OF(timer, struct zk_reverse, timer);
-    timer_start(timer, POLL_MS);
-    if (!r->link.session || r->asked_count || !zk_eviction_done(r->eviction))
+    const struct reverse_status *status = &r->legacy->reverse;
+    timer_start(timer, r->legacy->withheld.wanted ? SYNC_POLL_MS : POLL_MS);
+    if (!r->link.session || r->asked_count || status->fenced)
         return;
-    if (r->legacy->reverse.in_touch) {
+    if (!status->watching && !status->cannot_watch) {
+        zk_watch_request_encode(zk_link_begin(&r->link, ZK_OP_ADD_WATCH, TAG(ASKED_WATCH)),
+                                &(struct zk_watch_request){SLICE("/"), ZK_ADD_WATCH_RECURSIVE});
+        zk_link_send(&r->link);
+        r->asked_count++;
+    } else if (is_marker_due(r)) {
+        zk_link_ask(&r->link, ZK_OP_SYNC, SLICE(""), SLICE("/"), false);
+        zk_link_ask(&r->link, ZK_OP_GET_DATA, TAG(ASKED_MARKER), marker_of(r), false);
+        r->asked_count++;
+    } else if (!status->closed && zk_eviction_done(r->eviction)) {
         send_next(r);
-        return;
     }
-    zk_link_ask(&r->link, ZK_OP_SYNC, SLICE(""), SLICE("/"), false);
-    zk_link_ask(&r->link, ZK_OP_GET_DATA, TAG(ASKED_MARKER), SLICE(ZK_REVERSE_MARKER), false);
-    r->asked_count++;
 }
 
 /* ---- Answers ---- */
@@ -152,27 +184,35 @@ static void take_marker(struct zk_reverse *r, int32_t code, struct slice body)
 {
     struct legacy *l = r->legacy;
     struct jute_reader in = jute_reader_of(body, NULL);
-    struct zk_get_data_response marker;
-    uint64_t flip = 0;
-    uint64_t position = 0;
-    if (code || !zk_get_data_response_decode(&in, &marker)) {
-        get_stuck(r, "a read of", SLICE(ZK_REVERSE_MARKER), code);
+    struct zk_get_data_response node;
+    struct reverse_marker marker;
+    if (code || !zk_get_data_response_decode(&in, &node)) {
+        get_stuck(r, "a read of", marker_of(r), code);
         return;
     }
-    text_to_u64(text_split(&marker.data, ' '), &flip);
-    text_to_u64(marker.data, &position);
-    position = (int64_t)flip == l->flip_revision ? position : 0;
+    r->marker_read_ms = legacy_now_ms(l);
+    r->marker_is_stale = reverse_marker_parse(node.data).flip != l->flip_revision;
+    l->reverse.in_touch = legacy_take_marker(l, node.data, node.stat.mzxid, &marker);
+    if (!l->reverse.in_touch || l->reverse.closed)
+        return;
     /* A later sequencer is at work, or the legacy cluster has gone back to an earlier state. */
-    if ((int64_t)flip > l->flip_revision || (int64_t)position < l->reverse.position ||
-        (int64_t)position > keyspace_backlog(l->ks, 0).end) {
-        legacy_note_trouble(l, ZK_REVERSE_MARKER " is not where the reverse writes have left it");
+    if (marker.position < l->reverse.position || marker.position > keyspace_backlog(l->ks, 0).end) {
+        legacy_note_trouble(l, "%s is not where the reverse writes have left it", r->marker.text);
+        l->reverse.in_touch = false;
         timer_start(&r->timer, STUCK_RETRY_MS);
         return;
     }
-    l->reverse.position = (int64_t)position;
-    l->reverse.in_touch = true;
+    l->reverse.position = marker.position;
+    l->reverse.revision = marker.revision;
     r->writes.transactions = 0;
-    r->marker_version = marker.stat.version;
+    r->marker_version = node.stat.version;
+}
+
+static void take_guard(struct zk_reverse *r, struct slice body)
+{
+    struct zk_stat stat;
+    r->legacy->reverse.in_touch &= zk_stat_decode(&(struct jute_reader){.rest = body}, &stat) &&
+                                   stat.version == r->marker_version;
 }
 
 static void mend(struct zk_reverse *r, size_t place, int32_t code)
@@ -228,9 +268,11 @@ static void take_multi(struct zk_reverse *r, int32_t code, struct slice body)
         failed++;
     if (!code && part.type != ZK_OP_ERROR) {
         r->marker_version++;
+        r->marker_is_stale = r->marker_changed = false;
         r->legacy->trouble.status = ST_OK;
         if ((r->done = r->sent) == w->count) {
             r->legacy->reverse.position += (int64_t)w->transactions;
+            r->legacy->reverse.revision = MAX(r->legacy->reverse.revision, w->zxid);
             w->transactions = 0;
         }
     } else if (!code && failed && r->done + failed <= r->sent) {
@@ -238,7 +280,7 @@ static void take_multi(struct zk_reverse *r, int32_t code, struct slice body)
     } else if (!code && part.err == ZK_BAD_VERSION) {
         r->legacy->reverse.in_touch = false;
     } else if (!code || !zk_writes_drop_kinds(w)) { /* 3.4 cannot read those */
-        get_stuck(r, "a write to", SLICE(ZK_REVERSE_MARKER), code ? code : part.err);
+        get_stuck(r, "a write to", marker_of(r), code ? code : part.err);
     }
 }
 
@@ -246,16 +288,52 @@ static void answered(struct zk_link *link, struct slice tag, const struct zk_rep
                      struct slice body)
 {
     struct zk_reverse *r = reverse_of(link);
+    struct reverse_status *status = &r->legacy->reverse;
     r->asked_count--;
-    r->legacy_zxid = MAX(r->legacy_zxid, reply->zxid);
-    if (tag.data[0] == ASKED_MARKER)
+    status->legacy_revision = MAX(status->legacy_revision, reply->zxid);
+    switch (tag.data[0]) {
+    case ASKED_WATCH:
+        status->watching = reply->err == ZK_OK;
+        status->cannot_watch = !status->watching;
+        break;
+    case ASKED_MARKER:
+        r->marker_changed = false;
         take_marker(r, reply->err, body);
-    else if (tag.data[0] == ASKED_MULTI)
+        break;
+    case ASKED_MULTI:
         take_multi(r, reply->err, body);
-    else if (tag.data[0] == ASKED_STAT)
-        take_stat(r, reply->err, body);
-    else if (tag.data[0] == ASKED_ALONE)
+        break;
+    case ASKED_GUARD:
+        take_guard(r, body);
+        break;
+    case ASKED_STAT:
+        if (status->in_touch)
+            take_stat(r, reply->err, body);
+        break;
+    case ASKED_ALONE:
+        r->alone_path.len = 0;
         take_alone(r, reply->err);
+        break;
+    default:
+        break;
+    }
+}
+
+/* A server sends a transaction's events together, just before its reply, and each multi of ours
+ * begins with the marker. So any other event is of a write that has come through no proxy. */
+static void notified(struct zk_link *link, const struct zk_event *event)
+{
+    struct zk_reverse *r = reverse_of(link);
+    struct slice path = event->path;
+    r->marker_changed |= slice_equal(path, marker_of(r));
+    if (r->marker_changed || event->type < ZK_EVENT_CREATED ||
+        event->type > ZK_EVENT_DATA_CHANGED || zk_path_is_marker(path) ||
+        slice_equal(path, buf_slice(&r->alone_path)) ||
+        slice_equal(path, SLICE("/zookeeper/config")) ||
+        zk_scope_of(r->legacy->scope, path) != SCOPE_INSIDE)
+        return;
+    if (event->type != ZK_EVENT_DELETED || zk_only_clients_delete(zk_find(r->tree, path)))
+        legacy_note_direct(r->legacy, path);
 }
 
 static void caught_up(struct zk_link *link)
@@ -268,18 +346,20 @@ static void caught_up(struct zk_link *link)
 
 static void lost(struct zk_link *link)
 {
+    struct reverse_status *status = &reverse_of(link)->legacy->reverse;
     reverse_of(link)->asked_count = 0;
-    reverse_of(link)->legacy->reverse.in_touch = false;
+    status->had_gap |= !status->cannot_watch;
+    status->in_touch = status->watching = false;
 }
 
 void zk_reverse_start(struct legacy *l)
 {
-    static const struct zk_link_ops ops = {
-        .answered = answered, .caught_up = caught_up, .lost = lost};
+    static const struct zk_link_ops ops = {answered, notified, caught_up, lost};
     struct zk_legacy *z = zk_legacy_of(l);
     struct zk_reverse *r = z->reverse = xcalloc(1, sizeof *r);
     r->legacy = l;
     r->tree = z->server->tree;
+    r->marker = zk_reverse_marker_of(l->scope);
     r->eviction = zk_eviction_start(z);
     zk_link_open(&r->link, z, &ops);
     timer_init(&r->timer, &l->loop->scheduler, advance);
@@ -292,6 +372,15 @@ void zk_reverse_conclude(struct legacy *l)
     timer_start(&zk_legacy_of(l)->reverse->timer, 0);
 }
 
+void zk_reverse_finish(struct legacy *l)
+{
+    struct zk_reverse *r = zk_legacy_of(l)->reverse;
+    if (!r->link.session)
+        return;
+    write_marker(r, zk_link_begin(&r->link, ZK_OP_SET_DATA, SLICE("")), 0, true);
+    zk_link_send(&r->link);
+}
+
 void zk_reverse_stop(struct legacy *l)
 {
     struct zk_reverse *r = zk_legacy_of(l)->reverse;
@@ -299,6 +388,7 @@ void zk_reverse_stop(struct legacy *l)
     zk_eviction_free(r->eviction);
     timer_stop(&r->timer);
     zk_writes_fini(&r->writes);
+    buf_fini(&r->alone_path);
     free(r);
     zk_legacy_of(l)->reverse = NULL;
 }

@@ -1,41 +1,35 @@
 /* Each second, asks every member `srvr` and `cons`. A session bypasses the proxies if it is
- * connected or owns an ephemeral in two surveys in a row, and no relay has had it lately. */
+ * connected or owns an ephemeral in two surveys in a row, and no relay has had it lately.
+ * Where `cons` is not allowed, only the number of connections can be held against the proxies'. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "keyspace/inquiry.h"
 #include "zk/legacy/legacy.h"
 
 enum {
     SURVEY_MS = 1000,
-    ANSWER_BYTES_MAX = 64 * MIB,
     CONNECTED_GRACE_MS = 3000,
     /* A relayed client that has crashed leaves its ephemerals until its session expires. */
     OWNER_GRACE_MS = 300000,
 };
 
-enum word {
-    WORD_SRVR,
-    WORD_CONS,
-    WORDS
-};
-
-struct question {
+struct member {
     struct zk_survey *survey;
-    struct connection *connection;
-    enum word word;
-    struct buf answer;
+    struct inquiry srvr, cons;
+    uint64_t answered_ms; /* or was last known to be down */
 };
 
 struct zk_survey {
     struct zk_legacy *z;
     struct timer timer;
-    struct question questions[LEGACY_MEMBERS_MAX][WORDS];
+    struct member members[LEGACY_MEMBERS_MAX];
     unsigned major, minor;
     bool is_ensemble;
     uint64_t count;
-    size_t members_listing; /* in the last survey */
+    struct surplus surplus; /* of connections */
     struct map relayed;     /* sessions, each with when it was last in a census */
     struct map strangers;   /* sessions, each with how many surveys in a row have found it */
     size_t bypassing;
@@ -66,30 +60,21 @@ static void take_version(struct zk_survey *s, const char *answer)
                             status->version);
 }
 
-static size_t received(struct connection *connection, struct slice bytes)
+static void ask(struct member *m, struct inquiry *q, struct slice word)
 {
-    struct question *q = connection->owner;
-    if (q->answer.len < ANSWER_BYTES_MAX)
-        buf_append(&q->answer, bytes);
-    return bytes.len;
+    struct legacy *l = &m->survey->z->legacy;
+    size_t i = (size_t)(m - m->survey->members);
+    inquiry_begin(q, l->loop, &l->options->members[i].address, legacy_tls_for(l, i), word);
 }
 
-static void ended(struct connection *connection, const struct error *why)
+/* One question after the other, so that only one connection of ours is counted. */
+static void srvr_ended(struct inquiry *q)
 {
-    (void)why;
-    struct question *q = connection->owner;
-    q->connection = NULL;
-    *buf_reserve(&q->answer, 1) = '\0';
-    if (q->word == WORD_SRVR)
-        take_version(q->survey, (const char *)q->answer.data);
-}
-
-static void drop_question(struct question *q)
-{
-    if (q->connection)
-        connection_close(q->connection);
-    q->connection = NULL;
-    buf_fini(&q->answer);
+    struct member *m = CONTAINER_OF(q, struct member, srvr);
+    m->answered_ms = legacy_now_ms(&m->survey->z->legacy);
+    take_version(m->survey, (const char *)q->answer.data);
+    if (q->answer.len)
+        ask(m, &m->cons, SLICE("cons"));
 }
 
 static void suspect(struct zk_survey *s, struct map *found, int64_t session, uint64_t grace_ms,
@@ -108,7 +93,6 @@ static void suspect(struct zk_survey *s, struct map *found, int64_t session, uin
 
 static void take_connections(struct zk_survey *s, struct map *found, struct slice answer)
 {
-    s->members_listing += slice_starts_with(answer, SLICE(" /"));
     while (answer.len) {
         struct slice line = text_split(&answer, '\n');
         const char *sid = memmem(line.data, line.len, "sid=0x", strlen("sid=0x"));
@@ -124,10 +108,20 @@ static void conclude(struct zk_survey *s)
     struct legacy *l = &s->z->legacy;
     struct map found;
     key_notes_init(&found, s->relayed.seed);
-    s->bypassing = s->members_listing = 0;
-    for (size_t i = 0; i < l->options->member_count; i++)
-        if (!s->questions[i][WORD_CONS].connection)
-            take_connections(s, &found, buf_slice(&s->questions[i][WORD_CONS].answer));
+    s->bypassing = 0;
+    bool all_listed = true;
+    int64_t connections = 0;
+    for (struct member *m = s->members; m != s->members + l->options->member_count; m++) {
+        int64_t others = MAX(inquiry_number(&m->srvr, "Connections: ") - 1, 0);
+        struct slice list = m->cons.connection ? SLICE("") : buf_slice(&m->cons.answer);
+        /* The rest of a tree has its own clients, so they are only counted. */
+        bool listed = slice_starts_with(list, SLICE(" /")) && !scope_is_partial(l->scope);
+        if (listed)
+            take_connections(s, &found, list);
+        all_listed &= listed || !others;
+        connections += others;
+    }
+    surplus_note(&s->surplus, all_listed ? 0 : connections, l->relayed_links + 1);
     const struct zk_session *owner;
     map_for_each (owner, &s->z->server->tree->sessions)
         suspect(s, &found, owner->id, OWNER_GRACE_MS, SLICE("with an ephemeral"));
@@ -138,7 +132,6 @@ static void conclude(struct zk_survey *s)
 
 static void survey(struct timer *timer)
 {
-    static const struct connection_ops ops = {.received = received, .lost = ended};
     struct zk_survey *s = CONTAINER_OF(timer, struct zk_survey, timer);
     struct legacy *l = &s->z->legacy;
     timer_start(timer, SURVEY_MS);
@@ -146,16 +139,9 @@ static void survey(struct timer *timer)
         conclude(s);
     if (s->count > 2 && !s->major && l->trouble.status == ST_OK)
         legacy_note_trouble(l, "no member answers srvr, which 4lw.commands.whitelist must allow");
-    for (size_t i = 0; i < l->options->member_count; i++) {
-        for (enum word word = 0; word < WORDS; word++) {
-            struct question *q = &s->questions[i][word];
-            drop_question(q);
-            *q = (struct question){.survey = s, .word = word};
-            q->connection = connection_open(l->loop, &l->options->members[i].address,
-                                            legacy_tls_for(l, i), &ops, q);
-            buf_append(&q->connection->out, word == WORD_SRVR ? SLICE("srvr") : SLICE("cons"));
-            connection_send(q->connection);
-        }
+    for (struct member *m = s->members; m != s->members + l->options->member_count; m++) {
+        inquiry_fini(&m->cons);
+        ask(m, &m->srvr, SLICE("srvr"));
     }
 }
 
@@ -163,6 +149,8 @@ void zk_survey_start(struct zk_legacy *z)
 {
     struct zk_survey *s = z->survey = xcalloc(1, sizeof *s);
     s->z = z;
+    for (struct member *m = s->members; m != s->members + LEGACY_MEMBERS_MAX; m++)
+        *m = (struct member){s, {.ended = srvr_ended}, {0}, legacy_now_ms(&z->legacy)};
     key_notes_init(&s->relayed, z->kinds.seed);
     key_notes_init(&s->strangers, z->kinds.seed);
     timer_init(&s->timer, &z->legacy.loop->scheduler, survey);
@@ -172,9 +160,10 @@ void zk_survey_start(struct zk_legacy *z)
 void zk_survey_stop(struct zk_legacy *z)
 {
     struct zk_survey *s = z->survey;
-    for (size_t i = 0; i < LEGACY_MEMBERS_MAX; i++)
-        for (enum word word = 0; word < WORDS; word++)
-            drop_question(&s->questions[i][word]);
+    for (struct member *m = s->members; m != s->members + LEGACY_MEMBERS_MAX; m++) {
+        inquiry_fini(&m->srvr);
+        inquiry_fini(&m->cons);
+    }
     timer_stop(&s->timer);
     key_notes_fini(&s->relayed);
     key_notes_fini(&s->strangers);
@@ -205,17 +194,26 @@ void zk_survey_take_census(struct zk_legacy *z, struct slice census)
 void zk_survey_examine(const struct zk_legacy *z, struct findings *f)
 {
     const struct zk_survey *s = z->survey;
+    const struct legacy *l = &z->legacy;
+    long long others = surplus_of(&s->surplus);
     if (s->bypassing)
-        findings_add(f, f->ignore_bypass ? &f->warnings : &f->blockers,
-                     "%s and %zu more bypass the proxies: point them here, or give --ignore-bypass",
-                     s->example, s->bypassing - 1);
+        findings_add_bypass(f, "%s and %zu more bypass the proxies: point them here", s->example,
+                            s->bypassing - 1);
+    if (others && scope_is_partial(l->scope))
+        findings_add_unseen(f,
+                            "the source has %lld other connections, and one that only reads or "
+                            "watches the scope would not show: make sure that none does",
+                            others);
+    else if (others)
+        findings_add_bypass(f,
+                            "%lld connections bypass the proxies, which `cons` would name if "
+                            "4lw.commands.whitelist allowed it: point them here",
+                            others);
     if (s->is_ensemble && !zk_survey_at_least(z, 3, 5))
-        findings_add(f, &f->warnings,
-                     "ZooKeeper 3.4 does not list its members: a client of one that --zk-source "
-                     "leaves out shows only if it owns an ephemeral");
-    if (zk_survey_ready(z) && s->members_listing < z->legacy.options->member_count)
-        findings_add(f, &f->warnings,
-                     "only %zu of %zu members answer `cons`; on the others, a client that bypasses "
-                     "the proxies shows only if it owns an ephemeral",
-                     s->members_listing, z->legacy.options->member_count);
+        findings_add_unseen(f, "ZooKeeper 3.4 does not list its members: make sure that "
+                               "--zk-source names all");
+    for (size_t i = 0; i < l->options->member_count; i++)
+        if (legacy_now_ms(l) > s->members[i].answered_ms + LEGACY_UNSEEN_MS)
+            findings_add_unseen(f, "%s does not say what clients it has: see to that",
+                                address_format(&l->options->members[i].address).text);
 }

@@ -1,4 +1,5 @@
 /* The mirror's reads of single nodes, and the effects that they lead to. */
+#include "zk/dataset.h"
 #include "zk/legacy/mirror.h"
 #include "zk/model/internal.h"
 
@@ -7,10 +8,21 @@ enum {
     CRAWLS_IN_FLIGHT = 200, /* few, since news waits behind them */
 };
 
-static bool is_left_out(struct slice path)
+static bool is_left_out(const struct zk_mirror *m, struct slice path)
 {
     return zk_path_is_marker(path) || slice_equal(path, SLICE("/zookeeper/config")) ||
-           !zk_path_valid(path);
+           !zk_path_valid(path) || zk_scope_of(m->legacy->scope, path) == SCOPE_OUTSIDE;
+}
+
+static bool is_inside(const struct zk_mirror *m, struct slice path)
+{
+    return zk_scope_of(m->legacy->scope, path) == SCOPE_INSIDE;
+}
+
+/* Whether what stays behind in the legacy cluster can change its Stat. */
+static bool has_other_children(const struct zk_mirror *m, struct slice path)
+{
+    return !is_inside(m, path) || scope_has_hole_below(m->legacy->scope, path);
 }
 
 static struct zk_visit visit_of(struct slice bytes)
@@ -29,7 +41,7 @@ static void write_visit(struct buf *out, const struct zk_visit *v)
 
 void zk_visit_soon(struct zk_mirror *m, const struct zk_visit *v)
 {
-    if (is_left_out(v->hint.path))
+    if (is_left_out(m, v->hint.path))
         return;
     struct key_note *queued = key_notes_hold(&m->queued, v->hint.path);
     if (!v->hint.kind && !(v->flags & ~queued->number))
@@ -51,9 +63,14 @@ static void visit_path_soon(struct zk_mirror *m, struct slice path, unsigned fla
 void zk_visit_notified(struct zk_mirror *m, const struct zk_event *event)
 {
     struct slice parent;
-    if (is_left_out(event->path) || event->type < ZK_EVENT_CREATED)
+    if (is_left_out(m, event->path) || event->type < ZK_EVENT_CREATED)
         return;
-    m->legacy->mirror.changes++;
+    m->legacy->mirror.changes += event->type == ZK_EVENT_CHILDREN_CHANGED
+                                     ? !has_other_children(m, event->path)
+                                     : is_inside(m, event->path);
+    if (event->type == ZK_EVENT_DELETED && is_inside(m, event->path) &&
+        zk_only_clients_delete(zk_find(m->tree, event->path)))
+        legacy_saw_write(m->legacy, zk_number_of_delete(event->path), event->path);
     visit_path_soon(m, event->path,
                     event->type == ZK_EVENT_CHILDREN_CHANGED ? VISIT_NODE | VISIT_CHILDREN
                     : event->type == ZK_EVENT_DATA_CHANGED
@@ -149,7 +166,7 @@ static void judge_difference(struct zk_mirror *m, const struct zk_visit *v, int6
                              struct slice path)
 {
     if ((v->flags & VISIT_CRAWL) && m->comparing && changed_zxid <= m->legacy->mirror.revision &&
-        !map_get(&m->obstacles, path))
+        !map_get(&m->obstacles, path) && !has_other_children(m, path))
         legacy_note_mismatch(m->legacy, path);
 }
 
@@ -191,6 +208,8 @@ static void take_node(struct zk_mirror *m, const struct zk_visit *v,
     bool same = n && is_same(n, theirs);
     if (!same && !slice_equal(path, SLICE("/zookeeper")))
         judge_difference(m, v, MAX(s->mzxid, s->pzxid), path);
+    if (!same && s->mzxid > m->legacy->mirror.revision && is_inside(m, path))
+        legacy_saw_write(m->legacy, s->mzxid, path);
     if (acl.data)
         note_acl(m, path, acl);
     if (!same || !has_acl || kind || (acl.data && !slice_equal(acl, n->applied.acl->encoded)))
@@ -225,7 +244,7 @@ static void take_acl(struct zk_mirror *m, const struct zk_visit *v, struct slice
 static void take_child(struct zk_mirror *m, const struct zk_visit *v, struct slice path,
                        const struct znode *ours)
 {
-    if ((v->flags & VISIT_CRAWL) && !is_left_out(path)) {
+    if ((v->flags & VISIT_CRAWL) && !is_left_out(m, path)) {
         buf_append(spool_begin(&m->crawl), path);
         spool_end(&m->crawl);
     } else if (!ours || ours->applied.implied || is_doomed(m, path)) {
@@ -245,7 +264,7 @@ static void find_extra_children(struct zk_mirror *m, const struct zk_visit *v,
         key_notes_hold(&names, jute_read_buffer(&in));
     zk_stat_decode(&in, &stat);
     for (const struct znode *n = parent->first_child; n; n = n->next_sibling) {
-        if (map_get(&names, zk_path_name(zk_node_path(n))) || is_left_out(zk_node_path(n)))
+        if (map_get(&names, zk_path_name(zk_node_path(n))) || is_left_out(m, zk_node_path(n)))
             continue;
         judge_difference(m, v, stat.pzxid, zk_node_path(n));
         prune(m, zk_node_path(n));
@@ -259,15 +278,18 @@ static void take_children(struct zk_mirror *m, const struct zk_visit *v, struct 
     const struct znode *parent = zk_find(m->tree, v->hint.path);
     struct buf path = {0};
     int32_t found = 0;
+    int32_t markers = 0;
     for (int32_t left = jute_read_int(&in); left > 0 && !in.failed; left--) {
         buf_set(&path, v->hint.path.len > 1 ? v->hint.path : SLICE(""));
         jute_write_byte(&path, '/');
         buf_append(&path, jute_read_buffer(&in));
         const struct znode *ours = zk_find(m->tree, buf_slice(&path));
         found += ours != NULL;
+        markers += zk_path_is_marker(buf_slice(&path));
         take_child(m, v, buf_slice(&path), ours);
     }
     buf_fini(&path);
+    m->markers = markers ? markers : m->markers;
     if (parent && found != parent->applied.child_count)
         find_extra_children(m, v, parent, body);
 }

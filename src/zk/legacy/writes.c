@@ -77,13 +77,15 @@ static void insert_stand_ins(struct zk_writes *w, size_t place, struct slice pat
             .opcode = i % 2 ? ZK_OP_DELETE : ZK_OP_CREATE, .path = path, .stands_in = true};
 }
 
-static void add_transaction(struct zk_writes *w, struct slice effects)
+/* Returns its zxid. */
+static int64_t add_transaction(struct zk_writes *w, struct slice effects)
 {
     struct jute_reader in = jute_reader_of(effects, NULL);
     struct zk_create_effect create;
     struct zk_delete_effect removal;
     struct zk_set_effect set;
-    zk_txn_header_decode(&in, &(struct zk_txn_header){0});
+    struct zk_txn_header header = {0};
+    zk_txn_header_decode(&in, &header);
     /* Nothing follows the effects on a session. */
     for (uint8_t kind; (kind = jute_read_byte(&in)) && kind < ZK_EFFECT_SESSION;) {
         if (kind == ZK_EFFECT_CREATE && zk_create_effect_decode(&in, &create) &&
@@ -104,25 +106,29 @@ static void add_transaction(struct zk_writes *w, struct slice effects)
                 w, w->count,
                 (struct zk_write){ZK_OP_SET_ACL, set.path, .acl = set.value, .count = set.version});
     }
+    return header.zxid;
 }
 
 void zk_writes_take(struct zk_writes *w, struct slice backlog, size_t most)
 {
     arena_reset(&w->memory);
     w->count = w->transactions = 0;
+    w->zxid = 0;
     size_t bytes = 0;
     bool fits = true;
     for (struct jute_reader in = jute_reader_of(backlog, NULL);
          fits && in.rest.len && w->transactions < most;) {
         size_t before = w->count;
-        add_transaction(w, jute_read_buffer(&in));
+        int64_t zxid = add_transaction(w, jute_read_buffer(&in));
         for (size_t i = before; i < w->count; i++)
             fits &= (bytes += zk_write_bytes(&w->items[i])) < ZK_WRITES_MULTI_BYTES &&
                     !zk_write_goes_alone(&w->items[i]);
-        if (fits || !w->transactions)
+        if (fits || !w->transactions) {
             w->transactions++;
-        else
+            w->zxid = MAX(w->zxid, zxid);
+        } else {
             w->count = before;
+        }
     }
 }
 

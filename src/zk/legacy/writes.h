@@ -24,6 +24,7 @@ struct zk_writes {
     struct zk_write *items;
     size_t count, capacity;
     size_t transactions;
+    int64_t zxid; /* of the last of those */
 };
 
 /* Replaces the list with the next transactions, at most `most`. If there are several, they fit one

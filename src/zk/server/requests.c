@@ -2,11 +2,13 @@
  *
  * A write is proposed at once, however many are unanswered. A read behind a write waits, and is
  * answered from that write's completion, before any later write is applied. */
+#include "base/log.h"
 #include "base/memory.h"
 #include "zk/server/server.h"
 
 enum {
-    COMMAND_OVERHEAD_BYTES = 32
+    COMMAND_OVERHEAD_BYTES = 32,
+    SCOPE_WARNING_MS = 1000,
 };
 
 struct operation {
@@ -65,6 +67,18 @@ static const struct operation operations[] = {
 
 /* Also a lone check, and the server's own createSession and deleteContainer. */
 static const struct operation unknown = {ZK_OP_ERROR, answer_constant};
+
+static enum zk_code refuse(struct zk_client *c, int32_t opcode, struct jute_reader *in,
+                           struct buf *out)
+{
+    (void)c;
+    (void)opcode;
+    (void)in;
+    (void)out;
+    return ZK_BAD_ARGUMENTS;
+}
+
+static const struct operation out_of_scope = {ZK_OP_ERROR, refuse};
 
 static const struct operation *operation_of(int32_t opcode)
 {
@@ -209,6 +223,8 @@ static void write_done(struct proposal *p, enum status status, struct slice resu
 {
     struct request *r = CONTAINER_OF(p, struct request, proposal);
     struct zk_client *c = r->client;
+    if (front_end_withholds(&c->server->front_end, p, status, result))
+        return;
     c->proposal_count--;
     if (c->state != ZK_CLIENT_GONE)
         answer_write(r, status, result);
@@ -236,10 +252,13 @@ static void propose(struct zk_client *c, const struct operation *operation,
     keyspace_propose(c->server->keyspace, &r->proposal);
 }
 
-/* The reads before a write cannot wait for room, so their replies must fit when they all come. */
+/* The reads before a write cannot wait for room, so their replies must fit when they all come.
+ * If completions are withheld, they would see its effects. */
 static bool may_propose(const struct zk_client *c)
 {
     size_t waiting_reads = c->request_count - c->proposal_count;
+    if (waiting_reads && front_end_may_withhold(&c->server->front_end))
+        return false;
     return waiting_reads * c->server->config->frame_bytes_max <= ZK_UNSENT_BYTES_MAX / 2;
 }
 
@@ -256,6 +275,25 @@ static bool authenticate(struct zk_client *c, const struct zk_request_header *he
     return true;
 }
 
+/* An error has no text in this protocol, so the reason goes to the log. */
+static bool is_out_of_scope(struct zk_client *c, int32_t opcode, struct slice body)
+{
+    struct zk_server *s = c->server;
+    const struct key_scope *scope = s->front_end.confinement;
+    struct slice path;
+    if (!scope || !zk_leaves_scope(s, scope, opcode, body, &path))
+        return false;
+    if (zk_now_ms(s) >= s->next_scope_warning_ms) {
+        struct buf why = {0};
+        scope_explain(scope, path, &why);
+        log_warning("refused %s: %.*s", address_format(&c->remote).text,
+                    SLICE_ARG(buf_slice(&why)));
+        buf_fini(&why);
+        s->next_scope_warning_ms = zk_now_ms(s) + SCOPE_WARNING_MS;
+    }
+    return true;
+}
+
 bool zk_request(struct zk_client *c, struct slice frame, uint64_t now_ms)
 {
     struct jute_reader in = jute_reader_of(frame, NULL);
@@ -269,7 +307,8 @@ bool zk_request(struct zk_client *c, struct slice frame, uint64_t now_ms)
         return false;
     if (header.type == ZK_OP_AUTH || header.type == ZK_OP_SASL)
         return authenticate(c, &header, &in);
-    const struct operation *operation = operation_of(header.type);
+    const struct operation *operation =
+        is_out_of_scope(c, header.type, in.rest) ? &out_of_scope : operation_of(header.type);
     if (!zk_authenticated_enough(c)) {
         zk_reply_end(c, zk_reply_begin(c, header.xid, 0), ZK_AUTH_REQUIRED);
         zk_client_close(c);

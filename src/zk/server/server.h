@@ -75,7 +75,7 @@ struct zk_server {
     struct list downloads; /* of snapshots */
     uint64_t random;
     uint64_t started_ms;
-    uint64_t next_ahead_warning_ms;
+    uint64_t next_ahead_warning_ms, next_scope_warning_ms;
 
     struct list clients;
     size_t client_count;
@@ -143,6 +143,12 @@ enum zk_code zk_read_multi(struct zk_client *c, int32_t opcode, struct jute_read
                            struct buf *out);
 enum zk_code zk_read_ephemerals(struct zk_client *c, int32_t opcode, struct jute_reader *in,
                                 struct buf *out);
+
+/* confinement.c */
+
+/* If it does, `path` is where, in `body`. */
+bool zk_leaves_scope(struct zk_server *s, const struct key_scope *scope, int32_t opcode,
+                     struct slice body, struct slice *path);
 
 /* renewals.c */
 

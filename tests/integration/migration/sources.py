@@ -124,16 +124,21 @@ def wait_for(proxy, condition, what):
     return wait_until(lambda: (s := status_of(proxy)) and condition(s) and s, what)
 
 
-def wait_until_unblocked(proxy, ignore_bypass=False):
+def wait_until_unblocked(proxy, *flags):
+    """Blockers that one of `flags` overrides do not count."""
+    overridden = [flag for flag in flags if flag.startswith("--ignore-")]
+    if "--ignore-bypass" in flags:
+        overridden.append("--ignore-unseen")
+
     def unblocked(status):
-        blockers = [text for text in status["blockers"] if not (ignore_bypass and "bypass" in text)]
+        blockers = [text for text in status["blockers"] if not any(f in text for f in overridden)]
         return not blockers and not status["switching"]
 
-    wait_for(proxy, unblocked, "the blockers to go")
+    return wait_for(proxy, unblocked, "the blockers to go")
 
 
 def cut_over(proxy, *flags):
-    wait_until_unblocked(proxy, "--ignore-bypass" in flags)
+    wait_until_unblocked(proxy, *flags)
     status = migrate(proxy, "cutover", PATIENT, *flags)
     assert status["phase"] == "reverse"
     return status

@@ -10,7 +10,7 @@ from harness import ROOT, jute, run, wait_until
 from harness.etcd import Client, pb
 from harness.jute import Session
 
-from .sources import PATIENT, Source, cut_over, migrate, refusal, wait_for
+from .sources import PATIENT, Source, cut_over, migrate, refusal, wait_for, wait_until_unblocked
 from .workloads import WORKERS, ZOOKEEPER_WORKERS, Load, login_flags
 
 PROTOCOLS = ["zk", "etcd"]
@@ -21,7 +21,8 @@ def count_on(protocol, port):
         return int(client.get("/count" if protocol == "zk" else b"count"))
 
 
-def migrate_under(load, source, proxies):
+def migrate_under(load, source, proxies, *overrides):
+    """`overrides` are the flags that `finish` must need."""
     protocol = source.protocol
     load.go_on()
     load.move_to([proxy.ports[protocol] for proxy in proxies])
@@ -33,9 +34,11 @@ def migrate_under(load, source, proxies):
     load.go_on()
     added = load.added
     wait_until(lambda: count_on(protocol, source.port) >= added, "reverse writes")
-    status = wait_for(proxies[0], lambda s: not s["blockers"], "the blockers to go")
+    status = wait_until_unblocked(proxies[0], *overrides)
     assert status["reverse"]["rollback_open"] and not status["reverse"]["renumbered"]
-    assert migrate(proxies[0], "finish")["phase"] == "done"
+    if overrides:
+        assert overrides[0] in refusal(proxies[0], "finish")
+    assert migrate(proxies[0], "finish", *overrides)["phase"] == "done"
     load.go_on()
     source.kill()
     load.go_on()
@@ -58,7 +61,8 @@ def test_the_oldest_release_and_one_proxy(serve, tmp_path, protocol):
         proxy = serve(protocol, **flags)
         kinds = ZOOKEEPER_WORKERS[:-1] if protocol == "zk" else WORKERS[protocol]
         load = Load(kinds, source.port)
-        migrate_under(load, source, [proxy])
+        # ZooKeeper 3.4 has no recursive watch, so writes behind our back would go unseen.
+        migrate_under(load, source, [proxy], *(["--ignore-unseen"] if protocol == "zk" else []))
     proxy.flags = {}
     proxy.restart()
     assert count_on(protocol, proxy.ports[protocol]) == load.added

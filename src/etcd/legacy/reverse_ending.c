@@ -1,0 +1,78 @@
+/* What a rollback does to the legacy cluster once that has every write. */
+#include "etcd/legacy/reverse.h"
+
+static void leases_listed(struct etcd_legacy *e, const struct source_answer *a)
+{
+    struct arena memory = {0};
+    const Etcdserverpb__LeaseLeasesResponse *list =
+        a->code ? NULL : protobuf_decode(ETCD_TYPE(lease_leases_response), a->response, &memory);
+    if (!list)
+        etcd_reverse_lose_touch(e->reverse, "listing its leases", a->why);
+    for (size_t i = 0; list && i < list->n_leases; i++)
+        etcd_reverse_send_unguarded(
+            e->reverse, &(struct reverse_transaction){.revoked = list->leases[i]->id}, 0);
+    arena_fini(&memory);
+    etcd_reverse_go_on(e->reverse);
+}
+
+static void revoke_leases(struct etcd_reverse *r)
+{
+    const Etcdserverpb__Empty nothing = ETCDSERVERPB__EMPTY__INIT;
+    const struct kv_lease *l;
+    if (!etcd_reverse_shares_cluster(r)) {
+        etcd_source_call(r->source, &r->calls, "Lease/LeaseLeases", &nothing.base, 0,
+                         leases_listed);
+        return;
+    }
+    map_for_each (l, &r->source->server->kv->leases)
+        if (l->keys.count)
+            etcd_reverse_send_unguarded(r, &(struct reverse_transaction){.revoked = l->id}, 0);
+}
+
+void etcd_ending_advance(struct etcd_reverse *r)
+{
+    if (r->legacy->reverse.renumbered && !r->legacy->reverse.may_be_renumbered)
+        return; /* the rollback is about to be called off */
+    if (r->ending == ENDING_READ) {
+        etcd_reverse_read_marker(r);
+    } else if (r->ending == ENDING_LIST) {
+        revoke_leases(r);
+        r->ending = ENDING_ADVANCE;
+    } else if (r->ending == ENDING_ADVANCE &&
+               r->legacy->reverse.legacy_revision <= r->source->server->kv->revision + 1) {
+        etcd_reverse_mark(r);
+    } else if (r->ending == ENDING_ADVANCE) {
+        if (!etcd_reverse_shares_cluster(r))
+            etcd_reverse_send_unguarded(
+                r, &(struct reverse_transaction){.compacted = r->legacy->reverse.legacy_revision},
+                0);
+        r->ending = ENDING_WAIT;
+    } else if (r->ending == ENDING_RENEW) {
+        etcd_renew_all(r); /* so that none ends sooner than its client was last told */
+        r->ending = ENDING_WAIT;
+    } else {
+        r->legacy->reverse.concluded = !r->renewals_owed;
+    }
+}
+
+void etcd_reverse_conclude(struct legacy *l)
+{
+    etcd_legacy_of(l)->reverse->ending = ENDING_READ;
+    etcd_reverse_go_on(etcd_legacy_of(l)->reverse);
+}
+
+void etcd_reverse_examine(struct legacy *l, struct findings *f)
+{
+    const struct etcd_server *s = etcd_legacy_of(l)->server;
+    if (l->reverse.renumbered)
+        findings_add(f, &f->warnings,
+                     "the legacy cluster's revisions are no longer ours, so a rollback would end "
+                     "%zu leases and every watch",
+                     s->kv->leases.count);
+    else
+        findings_add(f, &f->warnings,
+                     "a rollback would end 0 leases; clients would resume their watches");
+    if (etcd_control_of(s)->users.count || etcd_control_of(s)->roles.count)
+        findings_add(f, &f->warnings,
+                     "a rollback would undo any change to users and roles since cutover");
+}

@@ -1,0 +1,90 @@
+/* The sequencer's part from the flip on: journals how far the reverse writes are, and what they
+ * have found out. */
+#include "migrate/conductor.h"
+
+enum {
+    REVERSED_MS = 200,
+    /* Proxies that have been out of service wait this long for a legacy cluster that is sick. */
+    FENCE_CHECK_MS = 5000,
+    /* The next sequencer has the legacy cluster go over these again. */
+    WATCHED_REVISIONS_UNJOURNALLED = 1000,
+};
+
+void reversal_start(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    const struct migration_state *s = &c->staged.now;
+    struct legacy *l = m->legacy;
+    l->reverse = (struct reverse_status){
+        .position = s->reversed,
+        .renumbered = s->renumbered,
+        .closed = s->closed.len > 0,
+        .had_gap = s->checked_epoch != (int64_t)keyspace_epoch(m->ks) || s->failure.len,
+        .watched_revision = s->watched_revision};
+    l->trouble.status = ST_OK;
+    c->reversing = true;
+    c->level_ms = c->probe_ms = migration_now_ms(m);
+    c->probe_position = keyspace_backlog(m->ks, 0).end;
+    l->ops->reverse_start(l);
+}
+
+static void measure_lag(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    if (m->legacy->reverse.position < c->probe_position)
+        return;
+    c->level_ms = c->probe_ms;
+    c->probe_ms = migration_now_ms(m);
+    c->probe_position = keyspace_backlog(m->ks, 0).end;
+}
+
+/* True if the state has changed. */
+static bool conclude_check(struct migration *m)
+{
+    struct migration_state *s = &m->conductor->staged.now;
+    int64_t epoch = (int64_t)keyspace_epoch(m->ks);
+    if (s->checked_epoch == epoch)
+        return false;
+    keyspace_restart_deadlines(m->ks); /* since clients may be kept out meanwhile */
+    if (m->legacy->reverse.looked || migration_now_ms(m) > m->conductor->began_ms + FENCE_CHECK_MS)
+        s->checked_epoch = epoch;
+    return s->checked_epoch == epoch;
+}
+
+static bool close_if_far_behind(struct migration *m)
+{
+    struct reverse_status *r = &m->legacy->reverse;
+    if (r->closed || keyspace_backlog(m->ks, r->position).bytes.len <= BACKLOG_BYTES_MAX)
+        return false;
+    switch_fail(m, "rollback has closed");
+    m->conductor->staged.now.closed =
+        SLICE("the legacy cluster fell more than 256 MiB of writes behind");
+    return r->closed = true;
+}
+
+void reversal_tend(struct migration *m)
+{
+    struct conductor *c = m->conductor;
+    struct migration_state *s = &c->staged.now;
+    const struct reverse_status *r = &m->legacy->reverse;
+    if (r->fenced) {
+        switch_yield(m);
+        return;
+    }
+    measure_lag(m);
+    bool moved = r->position != s->reversed;
+    bool changed =
+        conclude_check(m) || r->renumbered != s->renumbered || (moved && s->sync_reverse);
+    if (migration_now_ms(m) >= c->reversed_ms + REVERSED_MS) {
+        c->reversed_ms = migration_now_ms(m);
+        changed |= close_if_far_behind(m) || moved ||
+                   r->watched_revision > s->watched_revision + WATCHED_REVISIONS_UNJOURNALLED;
+    }
+    if (!changed)
+        return;
+    s->reversed = r->position;
+    s->renumbered = r->renumbered;
+    if (!m->legacy->direct_count) /* or those would be forgotten with this sequencer */
+        s->watched_revision = r->watched_revision;
+    conductor_journal(m);
+}
