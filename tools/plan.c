@@ -28,6 +28,8 @@ static const struct setting process_settings[] = {
      "how other proxies reach that port", NULL, 0, 0},
     {"oxia-listen", SETTING_TEXT, PROCESS(oxia_listen), "ADDR",
      "serve the directory to Oxia's own clients here", NULL, 0, 0},
+    {"drain-delay-ms", SETTING_NUMBER, PROCESS(drain_delay_ms), "N",
+     "after SIGTERM, serve this long while readiness fails", "0", 0, 3600000},
     {0},
 };
 

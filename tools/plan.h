@@ -18,6 +18,7 @@ struct process_options {
     const char *peer_listen;
     const char *peer_advertise;
     const char *oxia_listen;
+    uint64_t drain_delay_ms;
 };
 
 struct keyspace_options {

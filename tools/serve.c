@@ -28,7 +28,7 @@ struct service {
     size_t store_count;
     struct host *hosts[PLAN_KEYSPACES_MAX];
     size_t host_count;
-    size_t hosts_running;
+    size_t hosts_running, hosts_drained;
     bool stopping;
     enum exit_status status;
 };
@@ -80,10 +80,25 @@ static void host_ended(struct host *h)
         hosts_ended(s);
 }
 
+static void host_drained(struct host *h)
+{
+    struct service *s = h->context;
+    if (++s->hosts_drained == s->host_count)
+        stop(s);
+}
+
+/* A second signal cuts the draining short. */
 static void on_signal(uv_signal_t *handle, int number)
 {
+    struct service *s = handle->data;
     log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
-    stop(handle->data);
+    if (s->stopping || s->admin.stopping || !s->host_count) {
+        stop(s);
+        return;
+    }
+    s->admin.stopping = true;
+    for (size_t i = 0; i < s->host_count; i++)
+        host_drain(s->hosts[i]);
 }
 
 /* A directory is opened once, for all who name it. */
@@ -135,8 +150,10 @@ static enum status start_host(struct service *s, size_t index, struct error *err
     h->peer_address = s->peer_port.advertised.text;
     h->shared = k->shared;
     h->shared_count = k->shared_count;
+    h->drain_delay_ms = s->plan.options->drain_delay_ms;
     h->owner = &s->courier;
     h->failed = host_failed;
+    h->drained = host_drained;
     h->ended = host_ended;
     h->context = s;
     if (host_start(h, err) != ST_OK) {

@@ -36,6 +36,7 @@ static void take_sample(struct errand *errand)
     const struct keyspace *ks = visit->host->keyspace;
     visit->sample->name = visit->host->config.name;
     visit->sample->serving = host_ready(visit->host);
+    visit->sample->client_count = host_client_count(visit->host);
     visit->sample->given_way = visit->host->given_way;
     if (ks) {
         visit->sample->stats = keyspace_stats(ks);
@@ -65,6 +66,8 @@ static void start_survey(struct admin *a, struct http_exchange *e,
 static void answer_readiness(const struct survey *survey)
 {
     struct http_exchange *e = survey->exchange;
+    if (survey->admin->stopping)
+        buf_printf(&e->out, "the proxy is stopping\n");
     for (size_t i = 0; i < survey->count; i++)
         if (!survey->samples[i].serving)
             buf_printf(&e->out, "keyspace %s is not serving\n", survey->samples[i].name);

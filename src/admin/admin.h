@@ -14,6 +14,8 @@ struct admin {
     struct tls_context *tls; /* may be NULL */
     bool checks_certificates;
 
+    bool stopping; /* readiness fails */
+
     bool on_loopback;
     struct http_server *server;
 };
@@ -26,6 +28,7 @@ enum status admin_listen(struct admin *a, struct loop *loop, const struct addres
 struct sample {
     const char *name;
     bool serving;
+    size_t client_count;
     bool given_way;
     enum migration_phase phase;
     struct keyspace_stats stats;

@@ -4,10 +4,11 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "net/address.h"
+#include "net/tcp.h"
 
 enum {
-    SHARING_RETRY_MS = 50
+    SHARING_RETRY_MS = 50,
+    DRAIN_POLL_MS = 2,
 };
 
 static void report_failure(struct errand *errand)
@@ -100,6 +101,17 @@ bool host_ready(const struct host *h)
     return true;
 }
 
+size_t host_client_count(const struct host *h)
+{
+    return !h->front_end || h->given_way || h->stopping ? 0
+                                                        : h->protocol->client_count(h->front_end);
+}
+
+static size_t client_count(void *host)
+{
+    return host_client_count(host);
+}
+
 static void connected(void *host, const struct error *failure)
 {
     struct host *h = host;
@@ -116,6 +128,7 @@ static void connected(void *host, const struct error *failure)
     config.peers = h->store->exclusive ? NULL : &h->peers.network;
     config.random = random_seed();
     config.failed = keyspace_failed;
+    config.client_count = client_count;
     timer_init(&h->give_way, &h->loop.scheduler, give_way);
     config.context = h;
     h->keyspace = keyspace_new(&config, &h->loop.scheduler, h->store, h->front_end->model);
@@ -123,6 +136,45 @@ static void connected(void *host, const struct error *failure)
     h->protocol->serve(h->front_end, h->keyspace);
     timer_init(&h->sharing_timer, &h->loop.scheduler, share_next);
     timer_start(&h->sharing_timer, 0);
+}
+
+static void report_drained(struct errand *errand)
+{
+    struct host *h = CONTAINER_OF(errand, struct host, report_drained);
+    h->drained(h);
+}
+
+static void continue_draining(struct timer *timer)
+{
+    struct host *h = CONTAINER_OF(timer, struct host, drain_timer);
+    bool drained = (h->given_way || h->protocol->drain(h->front_end)) &&
+                   !connections_finishing(&h->loop) && !keyspace_handing_over(h->keyspace);
+    if (!drained && scheduler_now_ms(&h->loop.scheduler) < h->drain_deadline_ms) {
+        timer_start(timer, DRAIN_POLL_MS);
+        return;
+    }
+    if (!drained)
+        log_warning("keyspace %s: not drained within %d ms, with %zu connections left",
+                    h->config.name, HOST_DRAIN_MS, client_count(h));
+    courier_send(h->owner, &h->report_drained, report_drained);
+}
+
+static void drain(struct errand *errand)
+{
+    struct host *h = CONTAINER_OF(errand, struct host, drain);
+    if (!h->keyspace) {
+        courier_send(h->owner, &h->report_drained, report_drained);
+        return;
+    }
+    h->front_end->leaving = true;
+    keyspace_retire(h->keyspace);
+    h->drain_deadline_ms = scheduler_now_ms(&h->loop.scheduler) + h->drain_delay_ms + HOST_DRAIN_MS;
+    timer_start(&h->drain_timer, h->drain_delay_ms);
+}
+
+void host_drain(struct host *h)
+{
+    courier_send(&h->courier, &h->drain, drain);
 }
 
 static void report_end(struct errand *errand)
@@ -154,6 +206,7 @@ enum status host_start(struct host *h, struct error *err)
     if (loop_init(&h->loop, err) != ST_OK)
         return err->status;
     courier_init(&h->courier, &h->loop);
+    timer_init(&h->drain_timer, &h->loop.scheduler, continue_draining);
     peers_init(&h->peers, &h->loop, &h->courier, h->peer_address);
     int failure = uv_thread_create(&h->thread, run, h);
     if (!failure)
@@ -184,6 +237,7 @@ static void stop(struct errand *errand)
     h->stopping = true;
     timer_stop(&h->sharing_timer);
     timer_stop(&h->give_way);
+    timer_stop(&h->drain_timer);
     migration_close(h->migration);
     if (!h->given_way)
         h->protocol->close(h->front_end);

@@ -7,6 +7,10 @@
 #include "net/courier.h"
 #include "store/open.h"
 
+enum {
+    HOST_DRAIN_MS = 5000
+};
+
 struct host {
     /* Set by the owner, and borrowed. */
     struct keyspace_config config; /* its name, prefix and limits */
@@ -18,9 +22,11 @@ struct host {
     bool implied;
     struct store_source *source;
     const char *peer_address; /* NULL on an exclusive store */
+    uint64_t drain_delay_ms;
     struct courier *owner;
     /* These run on the owner's loop. After the first, the host still has to be stopped. */
     void (*failed)(struct host *, const struct error *);
+    void (*drained)(struct host *);
     void (*ended)(struct host *);
     void *context;
 
@@ -34,9 +40,11 @@ struct host {
     struct store *store;
     struct loop loop;
     uv_thread_t thread;
-    struct errand stop, report_failure, report_end;
+    struct errand drain, stop, report_failure, report_drained, report_end;
     struct error failure;
     bool stopping;
+    struct timer drain_timer;
+    uint64_t drain_deadline_ms;
     bool given_way;
     struct timer give_way;
     size_t shared_proposed;
@@ -47,7 +55,11 @@ struct host {
 
 /* On the host's thread: whether it serves, with the prefixes that it was to share. */
 bool host_ready(const struct host *h);
+size_t host_client_count(const struct host *h);
 
 enum status host_start(struct host *h, struct error *err);
+/* Once at most. Hands the sequencer's role over, serves on for `drain_delay_ms`, and then takes up
+ * to HOST_DRAIN_MS to answer what has been asked and close the connections. */
+void host_drain(struct host *h);
 /* No errand may follow. The host may be freed once `ended` has run. */
 void host_stop(struct host *h);

@@ -7,7 +7,7 @@ struct metric {
 };
 
 enum {
-    METRIC_COUNT = 10
+    METRIC_COUNT = 12
 };
 
 static struct metric metric_of(const struct sample *sample, size_t index)
@@ -16,6 +16,8 @@ static struct metric metric_of(const struct sample *sample, size_t index)
     const struct metric metrics[METRIC_COUNT] = {
         {"serving", "1 while the keyspace answers clients.", sample->serving},
         {"sequencer", "1 on the proxy that appends to the journal.", s->sequencer},
+        {"clients", "Connections of ZooKeeper or etcd clients.", (double)sample->client_count},
+        {"format", "The format version that the keyspace is written in.", s->format},
         {"disk_full", "1 while writes are refused for lack of disk space.", s->disk_full},
         {"epoch", "The journal entry that opened the current epoch.", (double)s->epoch},
         {"journal_sequence", "The last journal entry applied.", (double)s->sequence},

@@ -31,7 +31,7 @@ struct append *append_entry(struct keyspace *ks, const struct keyspace_entry *en
     keyspace_entry_encode(&a->sealed, entry);
     a->piece_start = a->sealed.len;
     buf_append(&a->sealed, piece);
-    seal_end(&a->sealed);
+    seal_end(&a->sealed, ks->formats.in_use);
     snprintf(a->identity, sizeof a->identity, "%.*s%" PRId64 "/%" PRId64,
              SLICE_ARG(ks->layout.identity_prefix), entry->epoch, entry->index);
     a->put = (struct store_put){.key = ks->layout.entry_prefix,

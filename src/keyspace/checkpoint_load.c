@@ -29,7 +29,7 @@ static enum status take_manifest(struct checkpoint_load *l, struct error *err)
     if (l->get.status != ST_OK || found.len != least.len || slice_compare(found, least) < 0 ||
         slice_compare(found, l->get.key) > 0)
         return ST_OK;
-    if (seal_open(l->get.record.value, &contents, err) == ST_OK) {
+    if (seal_open(l->get.record.value, l->ks->config.newest_format, &contents, err) == ST_OK) {
         struct jute_reader in = jute_reader_of(contents, NULL);
         if (keyspace_manifest_decode(&in, &l->manifest))
             return ST_OK;
@@ -46,6 +46,9 @@ static enum status load_items(struct keyspace *ks, struct jute_reader *in, struc
         if (kind == KEYSPACE_ITEM_DOCUMENT || kind == KEYSPACE_ITEM_BACKLOG) {
             if (supervised_apply(ks, kind, body, err) != ST_OK)
                 return err->status;
+        } else if (kind == KEYSPACE_ITEM_FORMATS) {
+            if (formats_apply(ks, body, err) != ST_OK)
+                return err->status;
         } else if (!sharing_apply(ks, kind, body))
             return error_set(err, ST_CORRUPT, "is corrupt: its shared prefixes cannot be read");
     }
@@ -61,7 +64,7 @@ static enum status load_chunk(struct checkpoint_load *l, struct error *err)
         return ks->store->exclusive
                    ? error_set(err, ST_CORRUPT, "is missing, so the store is corrupt")
                    : error_set(err, ST_NOT_FOUND, "is missing");
-    if (seal_open(l->get.record.value, &contents, err) != ST_OK)
+    if (seal_open(l->get.record.value, ks->config.newest_format, &contents, err) != ST_OK)
         return err->status;
     struct jute_reader in = jute_reader_of(contents, NULL);
     struct keyspace_chunk chunk;

@@ -23,6 +23,7 @@ struct checkpoint_save {
     struct keyspace *ks; /* NULL once abandoned */
     struct model *model;
     enum save_state state;
+    uint8_t format;
     bool writing;
     bool imaging;
     struct timer slice;
@@ -75,7 +76,7 @@ static void submit(struct checkpoint_save *s, uint32_t shard, size_t put_count, 
 
 static void put_value(struct checkpoint_save *s, struct slice key, struct slice partition)
 {
-    seal_end(&s->value);
+    seal_end(&s->value, s->format);
     s->put = (struct store_put){.key = key,
                                 .value = buf_slice(&s->value),
                                 .identity = s->ks->layout.identity_prefix,
@@ -207,11 +208,13 @@ static void start_save(struct keyspace *ks, struct model *model)
     s->manifest.position = ks->position;
     s->journal_bytes = ks->journal_bytes;
     s->model = model;
+    s->format = ks->formats.in_use;
     s->imaging = ks->imaging = true;
     ks->attempted_sequence = ks->position.sequence;
     model->ops->image_begin(model);
     timer_init(&s->slice, ks->scheduler, fill_chunk);
     timer_start(&s->slice, 0);
+    formats_write_image(ks, &s->items);
     if (ks->sharing.prefix_count || ks->sharing.sessions_by_id.count) {
         sharing_write_image(ks, spool_begin(&s->items));
         spool_end(&s->items);

@@ -79,7 +79,7 @@ static void add_claim(struct claim *c, const struct keyspace_claim_vector *claim
                                             .prefix = wanted_prefix(c, claims),
                                             .id = (int64_t)(random_next(&ks->random) >> 1) | 1,
                                             .secret = slice_of(secret, sizeof secret)});
-    seal_end(&c->value);
+    seal_end(&c->value, FORMAT_FIRST);
     c->put =
         (struct store_put){.key = LAYOUT_CLAIMS_KEY,
                            .value = buf_slice(&c->value),
@@ -95,7 +95,7 @@ static enum status decode_claims(struct claim *c, struct keyspace_claims *all, s
     if (c->get.status != ST_OK)
         return ST_OK;
     struct slice contents;
-    if (seal_open(c->get.record.value, &contents, err) == ST_OK) {
+    if (seal_open(c->get.record.value, FORMAT_FIRST, &contents, err) == ST_OK) {
         struct jute_reader in = jute_reader_of(contents, &c->read.request.memory);
         if (keyspace_claims_decode(&in, all) && all->claims.count >= 0)
             return ST_OK;

@@ -58,6 +58,7 @@ struct sequencer {
     int64_t led_epoch;
     uint64_t map_generation;
     bool deadlines_due;
+    bool handed_over; /* the epoch's last entry is on its way */
     uint64_t roster_due_ms;
     struct list followers;
     struct list chores;
@@ -78,6 +79,7 @@ struct follower {
     unsigned link_failures;
     uint64_t link_failed_ms;
     int64_t next_id;
+    struct keyspace_status status_sent;
     struct list forwarded[LANES];
 };
 
@@ -89,6 +91,20 @@ struct sharing {
     bool any_shared;
     uint64_t changes;
     struct map sessions_by_owner, sessions_by_id;
+};
+
+struct format_reader {
+    struct keyspace_reader proxy;
+    uint64_t seen_ms; /* the sequencer's */
+};
+
+struct formats {
+    /* Journalled. */
+    uint8_t in_use;
+    struct format_reader *readers;
+    size_t reader_count;
+
+    bool changing; /* the sequencer has journalled a change, and not yet applied it */
 };
 
 struct supervised {
@@ -126,6 +142,7 @@ struct keyspace {
 
     enum phase phase;
     bool serving;
+    bool retiring;
     bool disk_full;
     bool troubled; /* a failure of the store has been logged, and nothing has worked since */
     struct list observers;
@@ -138,6 +155,7 @@ struct keyspace {
     struct keyspace_position position;
     struct buf partial; /* of a batch that spans entries */
     int64_t opener;     /* the incarnation that opened the epoch, if replay has seen it */
+    int64_t successor;  /* the one that it has been handed over to, or 0 */
     uint64_t counted_ms;
     uint64_t transactions;
     struct arena roster_memory;
@@ -145,6 +163,7 @@ struct keyspace {
     size_t member_count;
     size_t rank; /* among the followers */
     const char *sequencer_address;
+    struct formats formats;
 
     struct list queue[LANES];
     struct task dispatch;
@@ -210,6 +229,7 @@ void keyspace_reload(struct keyspace *ks, const struct keyspace_manifest *import
 void keyspace_retry_later(struct keyspace *ks);
 void keyspace_lead(struct keyspace *ks);
 void keyspace_end_epoch(struct keyspace *ks, const char *why);
+void keyspace_step_down(struct keyspace *ks);
 
 /* proposals.c */
 
@@ -317,6 +337,22 @@ struct keyspace_proxy roster_self(const struct keyspace *ks);
 bool roster_apply(struct keyspace *ks, struct slice bytes);
 void roster_reset(struct keyspace *ks);
 
+/* formats.c */
+
+/* This proxy has become the sequencer. */
+void formats_begin(struct keyspace *ks);
+/* Journals a change, if the proxies that are here call for one. */
+void formats_fill(struct keyspace *ks, struct batch *b);
+enum status formats_apply(struct keyspace *ks, struct slice body, struct error *err);
+void formats_reset(struct keyspace *ks);
+void formats_write_image(const struct keyspace *ks, struct spool *chunks);
+
+/* handover.c */
+
+/* True if the sequencer must evaluate nothing more. It may have become a follower. */
+bool handover_advance(struct keyspace *ks);
+bool handover_apply(struct keyspace *ks, struct slice body);
+
 /* sequencer.c */
 
 void sequencer_init(struct keyspace *ks);
@@ -341,6 +377,9 @@ void followers_review(struct keyspace *ks);
 void followers_dismiss(struct keyspace *ks);
 void followers_push(struct keyspace *ks, int64_t sequence, struct slice sealed);
 void followers_write_roster(const struct keyspace *ks, struct buf *out);
+/* Walks those that are linked: NULL gives the first, and follows the last. */
+const struct keyspace_hello *followers_next(const struct keyspace *ks,
+                                            const struct keyspace_hello *after);
 /* False if the command must be dropped, since its link has been replaced or closed. */
 bool followers_ticket(const struct proposal *p, struct keyspace_ticket *ticket);
 
@@ -359,6 +398,8 @@ void forwarder_disconnect(struct keyspace *ks);
 void forwarder_dispatch(struct keyspace *ks);
 void forwarder_ticket(struct keyspace *ks, int64_t id, struct slice result);
 void forwarder_new_epoch(struct keyspace *ks);
+/* The epoch has ended in order, so that nothing without a ticket has had any effect. */
+void forwarder_handed_over(struct keyspace *ks);
 
 /* checkpoint_load.c and checkpoint_save.c */
 

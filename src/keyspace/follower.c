@@ -74,10 +74,13 @@ static void append_opening(struct keyspace *ks)
 static bool should_take_over(const struct keyspace *ks)
 {
     const struct follower *f = &ks->follower;
-    if (!ks->config.peers || ks->position.epoch == 0 || ks->opener == ks->incarnation)
+    int64_t heir = ks->successor ? ks->successor : ks->opener;
+    if (!ks->config.peers || ks->position.epoch == 0 || heir == ks->incarnation)
         return true;
     uint64_t now_ms = keyspace_now_ms(ks);
-    uint64_t turn_ms = ks->rank * TURN_MS;
+    /* A named successor goes before all, and a proxy that is leaving after them. */
+    size_t turn = ks->rank + (ks->successor != 0) + (ks->retiring ? ks->member_count : 0);
+    uint64_t turn_ms = turn * TURN_MS;
     /* Two that cannot reach each other would otherwise depose each other without end. */
     bool deposed = ks->sequencer.led_epoch > f->linked_epoch;
     return now_ms >= ks->counted_ms + SILENCE_MS + turn_ms ||

@@ -123,9 +123,10 @@ static void review(struct keyspace *ks, struct remote *r)
     int64_t epoch = r->hello.epoch;
     bool current = epoch == ks->position.epoch;
     /* A follower can read our opening before we do. */
-    bool may_yet_lead = ks->phase == PHASE_FOLLOWING &&
-                        (epoch > ks->position.epoch || (current && ks->opener == ks->incarnation &&
-                                                        ks->sequencer.led_epoch != epoch));
+    bool may_yet_lead =
+        ks->phase == PHASE_FOLLOWING &&
+        (epoch > ks->position.epoch || ks->successor == ks->incarnation ||
+         (current && ks->opener == ks->incarnation && ks->sequencer.led_epoch != epoch));
     if (ks->stopped ||
         (r->hello_bytes.len && !may_yet_lead && (ks->phase != PHASE_LEADING || !current)))
         remote_free(r);
@@ -150,15 +151,24 @@ static void lost(struct peer_link *peer, const struct error *why)
         remote_free(r);
 }
 
+static void take_status(struct remote *r, struct keyspace_status status)
+{
+    r->hello.proxy.leaving = status.leaving;
+    r->hello.proxy.client_count = status.client_count;
+}
+
 static void received(struct peer_link *peer, struct slice message)
 {
     struct remote *r = peer->owner;
     struct jute_reader in = jute_reader_of(message, NULL);
     uint8_t kind = jute_read_byte(&in);
     struct keyspace_command command;
+    struct keyspace_status status;
     if (r->admitted) {
         if (kind == KEYSPACE_MESSAGE_COMMAND && keyspace_command_decode(&in, &command))
             propose(r, command, in.rest);
+        else if (kind == KEYSPACE_MESSAGE_STATUS && keyspace_status_decode(&in, &status))
+            take_status(r, status);
         else
             hang_up(r);
         return;
@@ -210,6 +220,17 @@ void followers_push(struct keyspace *ks, int64_t sequence, struct slice sealed)
             peers->send(r->peer, buf_slice(&head), sealed);
     }
     buf_fini(&head);
+}
+
+const struct keyspace_hello *followers_next(const struct keyspace *ks,
+                                            const struct keyspace_hello *after)
+{
+    const struct list *all = &ks->sequencer.followers;
+    const struct list *link = after ? &CONTAINER_OF(after, struct remote, hello)->link : all;
+    for (link = link->next; link != all; link = link->next)
+        if (remote_at(link)->peer)
+            return &remote_at(link)->hello;
+    return NULL;
 }
 
 void followers_write_roster(const struct keyspace *ks, struct buf *out)

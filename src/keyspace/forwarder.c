@@ -29,17 +29,25 @@ void forwarder_new_epoch(struct keyspace *ks)
     requeue_forwarded(ks);
 }
 
+void forwarder_handed_over(struct keyspace *ks)
+{
+    forwarder_disconnect(ks);
+    ks->follower.link_failures = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        proposals_requeue(ks, &ks->follower.forwarded[lane]);
+}
+
 static void lost(struct peer_link *link, const struct error *why)
 {
     struct keyspace *ks = link->owner;
     struct follower *f = &ks->follower;
     f->link = NULL;
     f->hello_id = 0;
-    if (f->link_failures++ == 0) {
+    if (f->link_failures++ == 0)
         f->link_failed_ms = keyspace_now_ms(ks);
+    if (f->link_failures == 1 && !ks->successor)
         log_warning("keyspace %s: no link to the sequencer at %s: %s", ks->config.name,
                     ks->sequencer_address, why->message);
-    }
     if (f->link_failures <= 2)
         follower_read_soon(ks, 0);
 }
@@ -59,13 +67,26 @@ void forwarder_connect(struct keyspace *ks)
     f->link = peers->connect(peers, ks->sequencer_address);
     *f->link = (struct peer_link){received, lost, ks};
     f->hello_id = ++f->next_id;
+    struct keyspace_proxy self = roster_self(ks);
+    f->status_sent = (struct keyspace_status){self.leaving, self.client_count};
     struct buf hello = {0};
     jute_write_byte(&hello, KEYSPACE_MESSAGE_HELLO);
-    keyspace_hello_encode(&hello, &(struct keyspace_hello){ks->position.epoch,
-                                                           {ks->incarnation, f->hello_id},
-                                                           roster_self(ks)});
+    keyspace_hello_encode(
+        &hello, &(struct keyspace_hello){ks->position.epoch, {ks->incarnation, f->hello_id}, self});
     peers->send(f->link, buf_slice(&hello), (struct slice){0});
     buf_fini(&hello);
+}
+
+static void send_status(struct keyspace *ks, struct buf *message)
+{
+    struct follower *f = &ks->follower;
+    struct keyspace_proxy self = roster_self(ks);
+    if (self.leaving == f->status_sent.leaving && self.client_count == f->status_sent.client_count)
+        return;
+    f->status_sent = (struct keyspace_status){self.leaving, self.client_count};
+    jute_write_byte(message, KEYSPACE_MESSAGE_STATUS);
+    keyspace_status_encode(message, &f->status_sent);
+    ks->config.peers->send(f->link, buf_slice(message), (struct slice){0});
 }
 
 void forwarder_dispatch(struct keyspace *ks)
@@ -74,6 +95,7 @@ void forwarder_dispatch(struct keyspace *ks)
     if (!f->link || f->hello_id)
         return;
     struct buf head = {0};
+    send_status(ks, &head);
     for (int lane = 0; lane < LANES; lane++) {
         while (!list_empty(&ks->queue[lane])) {
             struct proposal *p = proposal_at(list_pop(&ks->queue[lane]));

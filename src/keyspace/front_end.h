@@ -1,7 +1,7 @@
 /* What a protocol gives `oxbridge serve`: its settings, its model and its listeners.
  *
  *   main thread:      wanted, configure
- *   keyspace thread:  open, keyspace_new, serve, ... close, keyspace_stop, free */
+ *   keyspace thread:  open, keyspace_new, serve, ... drain, close, keyspace_stop, free */
 #pragma once
 
 #include "base/settings.h"
@@ -15,6 +15,7 @@ struct front_end {
     const char *client_address; /* how clients reach this proxy, in the protocol's own form */
     struct legacy *legacy;      /* NULL unless it has been given a source to migrate from */
     bool barred;                /* it has none, and the keyspace turns out to be migrating */
+    bool leaving;               /* the proxy is about to stop, so its health checks fail */
     struct heritage heritage;
 };
 
@@ -44,6 +45,10 @@ struct front_end_ops {
     struct front_end *(*open)(const void *config, struct loop *, uint64_t random, struct error *);
     /* Called before the loop runs. The keyspace is not serving yet. */
     void (*serve)(struct front_end *, struct keyspace *);
+    size_t (*client_count)(const struct front_end *);
+    /* Stops listening, and closes each connection once its requests have been answered. It is
+     * called again and again, until it returns true because none is left. */
+    bool (*drain)(struct front_end *);
     /* Stops listening and ends every connection. Proposals and barriers still outstanding finish
      * in keyspace_stop, which follows at once. */
     void (*close)(struct front_end *);

@@ -142,6 +142,11 @@ void keyspace_end_epoch(struct keyspace *ks, const char *why)
     }
     log_warning("keyspace %s: epoch %" PRId64 " ends: %s", ks->config.name, ks->position.epoch,
                 why);
+    keyspace_step_down(ks);
+}
+
+void keyspace_step_down(struct keyspace *ks)
+{
     leave_phase(ks, PHASE_FOLLOWING);
     follower_begin(ks);
 }
@@ -194,6 +199,7 @@ struct keyspace *keyspace_new(const struct keyspace_config *config, struct sched
 {
     struct keyspace *ks = xcalloc(1, sizeof *ks);
     ks->config = *config;
+    ks->config.newest_format = config->newest_format ? config->newest_format : FORMAT_NEWEST;
     ks->scheduler = scheduler;
     ks->store = store;
     ks->model = model;
@@ -206,6 +212,7 @@ struct keyspace *keyspace_new(const struct keyspace_config *config, struct sched
     sequencer_init(ks);
     follower_init(ks);
     roster_reset(ks);
+    formats_reset(ks);
     sharing_reset(ks);
     supervised_reset(ks);
     timer_start(&ks->tick, TICK_MS);
@@ -234,6 +241,7 @@ void keyspace_free(struct keyspace *ks)
     assert(ks->phase == PHASE_ENDED);
     sequencer_void_batches(ks);
     task_cancel(&ks->dispatch);
+    formats_reset(ks);
     sharing_reset(ks);
     supervised_reset(ks);
     buf_fini(&ks->partial);
@@ -272,6 +280,7 @@ struct keyspace_stats keyspace_stats(const struct keyspace *ks)
     return (struct keyspace_stats){.sequencer = ks->phase == PHASE_LEADING,
                                    .epoch = (uint64_t)ks->position.epoch,
                                    .sequence = (uint64_t)ks->position.sequence,
+                                   .format = ks->formats.in_use,
                                    .disk_full = ks->disk_full,
                                    .checkpoints = ks->checkpoints,
                                    .record_backlog = projector_backlog(ks),

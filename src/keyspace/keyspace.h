@@ -12,6 +12,8 @@
 enum {
     /* How long proposals and barriers wait for a store that does not answer. */
     KEYSPACE_WAIT_MS = 7000,
+    /* How long a proxy that has gone still holds a newer format back. */
+    KEYSPACE_ABSENCE_MS = 600000,
 };
 
 struct keyspace;
@@ -36,6 +38,8 @@ struct keyspace_config {
     uint64_t member_id;         /* positive, and the same each time that this proxy starts */
     struct peer_network *peers; /* NULL on an exclusive store */
     uint64_t random;            /* fresh for each keyspace_new */
+    uint8_t newest_format;      /* that this proxy reads; 0 for this release's */
+    size_t (*client_count)(void *context); /* optional: of this proxy's connections */
     /* The keyspace cannot go on, as when its journal is corrupt; ST_CONFLICT if another has its
      * prefix. It still needs stopping. */
     void (*failed)(void *context, const struct error *);
@@ -99,6 +103,7 @@ struct keyspace_member {
     uint64_t id; /* positive */
     const char *client_address;
     const char *peer_address; /* empty on an exclusive store */
+    size_t client_count;
     bool sequencer;
     bool self;
 };
@@ -107,6 +112,7 @@ struct keyspace_stats {
     bool sequencer;
     uint64_t epoch;
     uint64_t sequence; /* of the last journal entry applied */
+    uint8_t format;    /* that is being written */
     bool disk_full;
     uint64_t checkpoints;
     uint64_t record_backlog; /* keys; an unfinished audit counts as one */
@@ -117,6 +123,11 @@ struct keyspace_stats {
 /* Starts loading. Borrows the store handle and the model. */
 struct keyspace *keyspace_new(const struct keyspace_config *config, struct scheduler *scheduler,
                               struct store *store, struct model *model);
+/* This proxy is about to stop. It goes on serving, but passes the sequencer's role to a proxy that
+ * stays, if there is one. No proposal fails for that, on any proxy. */
+void keyspace_retire(struct keyspace *ks);
+/* Whether the role is on its way from one proxy to another, or has yet to leave this one. */
+bool keyspace_handing_over(const struct keyspace *ks);
 /* Stops serving, finishes every proposal and barrier, gives the records a while to catch up, and
  * calls `stopped`. Then close the store handle, and only after that free the keyspace. */
 void keyspace_stop(struct keyspace *ks, void (*stopped)(void *context), void *context);

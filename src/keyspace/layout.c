@@ -6,7 +6,6 @@
 #include "base/text.h"
 
 enum {
-    FORMAT_VERSION = 1,
     SEAL_BYTES = 9
 };
 
@@ -86,31 +85,38 @@ bool layout_model_key(const struct layout *l, struct slice record_key, struct bu
     return key->len > 0;
 }
 
+enum status format_check(uint8_t format, uint8_t newest, struct error *err)
+{
+    if (format >= FORMAT_FIRST && format <= newest)
+        return ST_OK;
+    return error_set(err, ST_BAD_FORMAT,
+                     "has format version %u, and this release reads none later than %u: run a "
+                     "release that does",
+                     format, newest);
+}
+
 void seal_begin(struct buf *out)
 {
     buf_extend(out, SEAL_BYTES);
 }
 
-void seal_end(struct buf *out)
+void seal_end(struct buf *out, uint8_t format)
 {
     size_t len = out->len;
     int64_t checksum = (int64_t)XXH3_64bits(out->data + SEAL_BYTES, len - SEAL_BYTES);
     out->len = 0;
-    keyspace_seal_encode(out, &(struct keyspace_seal){FORMAT_VERSION, checksum});
+    keyspace_seal_encode(out, &(struct keyspace_seal){format, checksum});
     out->len = len;
 }
 
-enum status seal_open(struct slice sealed, struct slice *contents, struct error *err)
+enum status seal_open(struct slice sealed, uint8_t newest_format, struct slice *contents,
+                      struct error *err)
 {
     struct jute_reader in = jute_reader_of(sealed, NULL);
     struct keyspace_seal seal;
     if (!keyspace_seal_decode(&in, &seal) ||
         seal.checksum != (int64_t)XXH3_64bits(in.rest.data, in.rest.len))
         return error_set(err, ST_CORRUPT, "is corrupt: its checksum does not match");
-    if (seal.format != FORMAT_VERSION)
-        return error_set(err, ST_BAD_FORMAT,
-                         "has format version %u, and this release reads only version %d",
-                         seal.format, FORMAT_VERSION);
     *contents = in.rest;
-    return ST_OK;
+    return format_check(seal.format, newest_format, err);
 }

@@ -46,8 +46,17 @@ struct slice layout_record_key(const struct layout *l, struct arena *memory, str
 bool layout_model_key(const struct layout *l, struct slice record_key, struct buf *scratch,
                       struct slice *key);
 
+enum {
+    FORMAT_FIRST = 1, /* of a new keyspace, and always of the claims, which all keyspaces share */
+    FORMAT_NEWEST = 1,
+};
+
+/* ST_BAD_FORMAT unless a release that reads up to `newest` reads it. */
+enum status format_check(uint8_t format, uint8_t newest, struct error *err);
+
 /* Begin on an empty buffer, append the contents, and end. */
 void seal_begin(struct buf *out);
-void seal_end(struct buf *out);
+void seal_end(struct buf *out, uint8_t format);
 /* Fails with ST_BAD_FORMAT or ST_CORRUPT. */
-enum status seal_open(struct slice sealed, struct slice *contents, struct error *err);
+enum status seal_open(struct slice sealed, uint8_t newest_format, struct slice *contents,
+                      struct error *err);

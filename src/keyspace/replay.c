@@ -56,6 +56,8 @@ static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struc
     }
     if (readable && kind >= KEYSPACE_ITEM_DOCUMENT && kind <= KEYSPACE_ITEM_CLEAR)
         return supervised_apply(ks, kind, body, err);
+    if (readable && kind == KEYSPACE_ITEM_FORMATS)
+        return formats_apply(ks, body, err);
     if (readable && kind == KEYSPACE_ITEM_TICKET)
         readable = apply_ticket(ks, body);
     else if (readable && kind == KEYSPACE_ITEM_ROSTER)
@@ -64,6 +66,8 @@ static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struc
         readable = sharing_apply(ks, kind, body);
     else if (readable && kind == KEYSPACE_ITEM_IMPORT)
         readable = import_apply(ks, body);
+    else if (readable && kind == KEYSPACE_ITEM_HANDOVER)
+        readable = handover_apply(ks, body);
     else if (readable)
         return error_set(err, ST_BAD_FORMAT,
                          "has an item of kind %u, from a format version later than this release's",
@@ -115,6 +119,7 @@ static bool open_epoch(struct keyspace *ks, const struct keyspace_entry *entry, 
     ks->position.epoch = ks->position.sequence;
     ks->position.index = 0;
     ks->opener = entry->index;
+    ks->successor = 0;
     buf_fini(&ks->partial);
     sequencer_void_batches(ks);
     forwarder_new_epoch(ks);
@@ -165,7 +170,7 @@ bool replay_entry(struct keyspace *ks, int64_t sequence, struct slice sealed)
         return handle_gap(ks);
     struct error err;
     struct slice contents;
-    if (seal_open(sealed, &contents, &err) != ST_OK)
+    if (seal_open(sealed, ks->config.newest_format, &contents, &err) != ST_OK)
         return fail(ks, sequence, &err);
     struct jute_reader in = jute_reader_of(contents, NULL);
     struct keyspace_entry entry;
@@ -179,11 +184,12 @@ void replay_reset(struct keyspace *ks)
 {
     ks->model->ops->reset(ks->model);
     ks->position = (struct keyspace_position){0};
-    ks->opener = 0;
+    ks->opener = ks->successor = 0;
     ks->offline.current = false;
     ks->journal_bytes = 0;
     buf_fini(&ks->partial);
     roster_reset(ks);
+    formats_reset(ks);
     sharing_reset(ks);
     supervised_reset(ks);
 }

@@ -7,9 +7,13 @@
 struct keyspace_proxy roster_self(const struct keyspace *ks)
 {
     const struct keyspace_config *config = &ks->config;
-    return (struct keyspace_proxy){(int64_t)config->member_id,
-                                   slice_of_string(config->client_address),
-                                   slice_of_string(config->peers ? config->peers->address : "")};
+    return (struct keyspace_proxy){
+        .id = (int64_t)config->member_id,
+        .client_address = slice_of_string(config->client_address),
+        .peer_address = slice_of_string(config->peers ? config->peers->address : ""),
+        .newest_format = config->newest_format,
+        .leaving = ks->retiring,
+        .client_count = config->client_count ? (int32_t)config->client_count(config->context) : 0};
 }
 
 static void add_member(struct keyspace *ks, const struct keyspace_proxy *proxy, bool sequencer)
@@ -18,6 +22,7 @@ static void add_member(struct keyspace *ks, const struct keyspace_proxy *proxy, 
         .id = (uint64_t)proxy->id,
         .client_address = (const char *)arena_dup(&ks->roster_memory, proxy->client_address).data,
         .peer_address = (const char *)arena_dup(&ks->roster_memory, proxy->peer_address).data,
+        .client_count = (size_t)MAX(proxy->client_count, 0),
         .sequencer = sequencer,
         .self = (uint64_t)proxy->id == ks->config.member_id};
 }

@@ -30,6 +30,8 @@ void sequencer_begin(struct keyspace *ks)
     s->led_epoch = ks->position.epoch;
     s->next_index = 1;
     s->roster_due_ms = 0;
+    s->handed_over = false;
+    formats_begin(ks);
     s->map_generation = ks->store->map_generation;
     ks->model->ops->lead(ks->model, keyspace_time(ks));
     task_post(&ks->dispatch);
@@ -243,9 +245,12 @@ static void evaluate_deadlines(struct keyspace *ks, struct batch *b, struct mode
 
 static void add_roster(struct keyspace *ks, struct batch *b, uint64_t now_ms)
 {
-    if (ks->store->exclusive || now_ms < ks->sequencer.roster_due_ms)
+    if (now_ms < ks->sequencer.roster_due_ms)
         return;
     ks->sequencer.roster_due_ms = now_ms + HEARTBEAT_MS;
+    formats_fill(ks, b);
+    if (ks->store->exclusive)
+        return;
     size_t start = item_begin(&b->items, KEYSPACE_ITEM_ROSTER);
     followers_write_roster(ks, &b->items);
     item_end(&b->items, start);
@@ -281,6 +286,8 @@ void sequencer_dispatch(struct keyspace *ks)
         keyspace_end_epoch(ks, "the store's shards have changed");
         return;
     }
+    if (handover_advance(ks))
+        return;
     gate_advance(ks);
     while (s->append_count < APPENDS_IN_FLIGHT) {
         struct batch *b = batch_new(ks);

@@ -243,6 +243,14 @@ void connection_finish(struct connection *c)
     list_append(&c->loop->at_exit, &c->at_exit.link);
 }
 
+bool connections_finishing(const struct loop *loop)
+{
+    list_for_each (link, &loop->at_exit)
+        if (connection_unsent_bytes(CONTAINER_OF(link, struct connection, at_exit.link)))
+            return true;
+    return false;
+}
+
 struct connection *connection_new(struct loop *loop)
 {
     struct connection *c = xcalloc(1, sizeof *c);

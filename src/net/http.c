@@ -12,6 +12,7 @@ struct http_server {
     struct loop *loop;
     struct listener *listener;
     struct list peers;
+    size_t peer_count;
     void (*requested)(void *context, struct http_exchange *);
     void *context;
 };
@@ -247,6 +248,8 @@ void http_peer_end(struct http_peer *p, const char *why)
     error_set(&p->why, ST_UNAVAILABLE, "%s", why);
     if (p->client)
         p->client->peer = NULL;
+    if (p->server)
+        p->server->peer_count--;
     p->client = NULL;
     p->server = NULL;
     list_remove(&p->link);
@@ -299,6 +302,7 @@ static void accepted(void *server, struct connection *c)
     p->server = s;
     p->connection = c;
     list_append(&s->peers, &p->link);
+    s->peer_count++;
     timer_start(&p->timer, HTTP_GREETING_MS);
     c->ops = &undecided;
     c->owner = p;
@@ -317,6 +321,24 @@ struct http_server *http_server_open(struct loop *loop, const struct address *ad
         return s;
     free(s);
     return NULL;
+}
+
+void http_server_drain(struct http_server *s)
+{
+    listener_close(s->listener);
+    s->listener = NULL;
+    list_for_each (link, &s->peers) {
+        struct http_peer *p = CONTAINER_OF(link, struct http_peer, link);
+        if (p->version)
+            p->version->drain(p);
+        else
+            http_peer_end(p, "the server is closing");
+    }
+}
+
+size_t http_server_connection_count(const struct http_server *s)
+{
+    return s->peer_count;
 }
 
 void http_server_close(struct http_server *s)

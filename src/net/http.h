@@ -101,6 +101,9 @@ struct http_server *http_server_open(struct loop *loop, const struct address *ad
                                      struct tls_context *tls,
                                      void (*requested)(void *context, struct http_exchange *),
                                      void *context, struct error *err);
+/* Stops listening, and has each connection end once its exchanges have. */
+void http_server_drain(struct http_server *s);
+size_t http_server_connection_count(const struct http_server *s);
 /* Sends what is ready, and aborts the rest. Takes NULL. */
 void http_server_close(struct http_server *s);
 

@@ -14,6 +14,7 @@ struct http1 {
     struct buf target, name, value;
     bool in_value;
     bool keep_alive;
+    bool draining;
     bool chunked;
     bool request_done;
 };
@@ -73,7 +74,7 @@ static int on_headers(http_parser *parser)
     if (!end_header(h))
         return -1;
     parser->upgrade = 0; /* h2c, which is ignored */
-    h->keep_alive = http_should_keep_alive(parser);
+    h->keep_alive = http_should_keep_alive(parser) && !h->draining;
     e->method = slice_of_string(http_method_str((enum http_method)parser->method));
     if (http_header(e, "expect").len) {
         buf_append(&p->connection->out, SLICE("HTTP/1.1 100 Continue\r\n\r\n"));
@@ -204,6 +205,15 @@ static void released(struct http_exchange *e)
     http_exchange_detach(e, NULL);
 }
 
+static void drain(struct http_peer *p)
+{
+    struct http1 *h = state_of(p);
+    h->draining = true;
+    h->keep_alive = false;
+    if (!h->current)
+        http_peer_end(p, "the server is closing");
+}
+
 static void farewell(struct http_peer *p)
 {
     (void)p; /* closing says it all */
@@ -222,8 +232,8 @@ void http1_adopt(struct http_peer *p)
 {
     static const struct connection_ops connection_ops = {
         .received = received, .drained = drained, .lost = http_peer_lost};
-    static const struct http_version version = {respond,  send_output, pause_changed,
-                                                released, farewell,    fini};
+    static const struct http_version version = {respond, send_output, pause_changed, released,
+                                                drain,   farewell,    fini};
     struct http1 *h = p->state = xcalloc(1, sizeof *h);
     http_parser_init(&h->parser, HTTP_REQUEST);
     h->parser.data = p;

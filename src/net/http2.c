@@ -12,6 +12,8 @@ enum {
     FLUSH_BYTES = 256 * KIB,
     OUT_BYTES_KEPT = 64 * KIB,
     SENT_HEADERS_MAX = 16,
+    /* For requests that crossed a server's first GOAWAY, if the client does not answer its ping. */
+    GOAWAY_GRACE_MS = 250,
 };
 
 struct http2 {
@@ -78,7 +80,10 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream, cons
 
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *peer)
 {
-    (void)peer;
+    struct http_peer *p = peer;
+    if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
+        state_of(p)->server && timer_running(&p->timer))
+        timer_start(&p->timer, 0); /* only a server that drains pings */
     if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA)
         return 0;
     struct http_exchange *e = exchange_of(session, frame->hd.stream_id);
@@ -249,6 +254,30 @@ static void released(struct http_exchange *e)
     connection_send(e->peer->connection);
 }
 
+/* nghttp2 ends the session once the streams up to this one have ended. */
+static void refuse_more_streams(struct timer *timer)
+{
+    struct http_peer *p = CONTAINER_OF(timer, struct http_peer, timer);
+    nghttp2_session *session = state_of(p)->session;
+    if (p->why.status != ST_OK)
+        return;
+    nghttp2_submit_goaway(session, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(session), NGHTTP2_NO_ERROR, NULL,
+                          0);
+    connection_send(p->connection);
+}
+
+static void drain(struct http_peer *p)
+{
+    nghttp2_submit_shutdown_notice(state_of(p)->session);
+    /* Or nghttp2 would send the ping ahead of the notice. */
+    serialize(p, p->connection, FLUSH_BYTES);
+    nghttp2_submit_ping(state_of(p)->session, NGHTTP2_FLAG_NONE, NULL);
+    connection_send(p->connection);
+    timer_init(&p->timer, &p->connection->loop->scheduler, refuse_more_streams);
+    timer_start(&p->timer, GOAWAY_GRACE_MS);
+}
+
 static void farewell(struct http_peer *p)
 {
     struct connection *c = p->connection;
@@ -295,8 +324,8 @@ static nghttp2_session *new_session(struct http_peer *p, bool server)
 
 void http2_adopt(struct http_peer *p, bool server)
 {
-    static const struct http_version version = {respond,  send_output, pause_changed,
-                                                released, farewell,    fini};
+    static const struct http_version version = {respond, send_output, pause_changed, released,
+                                                drain,   farewell,    fini};
     static const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW_BYTES},
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, HTTP_STREAMS_MAX},

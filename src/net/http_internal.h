@@ -9,6 +9,7 @@ struct http_version {
     void (*send)(struct http_exchange *);
     void (*pause_changed)(struct http_exchange *);
     void (*released)(struct http_exchange *);
+    void (*drain)(struct http_peer *); /* of a server's */
     /* Puts its last words in the connection's buffer. */
     void (*farewell)(struct http_peer *);
     void (*fini)(struct http_peer *);

@@ -72,6 +72,9 @@ void connection_close(struct connection *c);
 /* Delivers `out` first, and reads on meanwhile so that the other side gets no reset. */
 void connection_finish(struct connection *c);
 
+/* Whether any on this loop has been finished, and has yet to deliver all of `out`. */
+bool connections_finishing(const struct loop *loop);
+
 /* These two move a socket to another loop. The first returns -1 on failure. The second takes the
  * socket and may return NULL; the caller sets `ops` and `owner`. */
 int connection_duplicate_socket(const struct connection *c);

@@ -11,6 +11,27 @@ static struct etcd_server *server_of(struct front_end *f)
     return CONTAINER_OF(f, struct etcd_server, front_end);
 }
 
+static size_t client_count(const struct front_end *f)
+{
+    const struct etcd_server *s = CONTAINER_OF(f, struct etcd_server, front_end);
+    size_t count = 0;
+    for (size_t i = 0; i < s->config->listener_count; i++)
+        count += http_server_connection_count(s->listeners[i]);
+    return count;
+}
+
+/* Streams end only after the GOAWAY, or their clients would open them here again. */
+static bool drain(struct front_end *f)
+{
+    struct etcd_server *s = server_of(f);
+    if (s->draining)
+        etcd_end_endless_streams(s);
+    for (size_t i = 0; !s->draining && i < s->config->listener_count; i++)
+        http_server_drain(s->listeners[i]);
+    s->draining = true;
+    return !client_count(f);
+}
+
 static void close_server(struct front_end *f)
 {
     struct etcd_server *s = server_of(f);
@@ -100,6 +121,8 @@ const struct front_end_ops etcd_front_end = {
     .configure = etcd_configure,
     .open = open_server,
     .serve = serve,
+    .client_count = client_count,
+    .drain = drain,
     .close = close_server,
     .free = free_server,
 };

@@ -139,6 +139,7 @@ static void begin_stream(struct etcd_call *call)
     s->revision = r->revision > 0 ? r->revision : s->header_revision;
     s->next_key = protobuf_slice(r->key);
     call->stop = etcd_fail;
+    call->ends_by_itself = true;
     list_append(&call->server->streams, &call->link);
     send_chunk(s);
 }

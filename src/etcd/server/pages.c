@@ -23,6 +23,8 @@ static bool has_parameter(const struct http_exchange *e, const char *name, const
 
 static bool serving(const struct etcd_server *s)
 {
+    if (s->front_end.leaving)
+        return false;
     return front_end_relays(&s->front_end)
                ? etcd_legacy_of(s->front_end.legacy)->healthy
                : front_end_mode(&s->front_end) != RELAY_WAITING && keyspace_serving(s->keyspace);

@@ -172,6 +172,19 @@ void etcd_review_requests(struct etcd_server *s, bool end_streams)
     }
 }
 
+void etcd_end_endless_streams(struct etcd_server *s)
+{
+    list_for_each (link, &s->streams) {
+        struct etcd_call *call = CONTAINER_OF(link, struct etcd_call, link);
+        if (!call->ends_by_itself) {
+            list_remove(link);
+            call->stop(call, ETCD_STOPPED);
+        }
+    }
+    for (size_t i = 0; s->front_end.legacy && i < s->config->legacy.member_count; i++)
+        etcd_relay_leave(etcd_legacy_of(s->front_end.legacy), i);
+}
+
 void etcd_serving_changed(struct keyspace_observer *observer, bool serving)
 {
     etcd_review_requests(CONTAINER_OF(observer, struct etcd_server, keyspace_observer), !serving);

@@ -36,7 +36,7 @@ struct etcd_server {
     struct map methods;
     uint64_t random;
     uint64_t member_id;
-    bool closing;
+    bool draining, closing;
 
     struct list held;    /* requests that wait for the keyspace to serve */
     struct list streams; /* calls that may last for ever */
@@ -97,6 +97,7 @@ struct etcd_call {
     /* For a call in the server's `streams`. `stop` ends it, with the error. */
     struct list link;
     void (*stop)(struct etcd_call *, enum etcd_error);
+    bool ends_by_itself;
 };
 
 static inline const struct etcd_control *etcd_control_of(const struct etcd_server *s)
@@ -149,6 +150,8 @@ void etcd_serving_changed(struct keyspace_observer *observer, bool serving);
 
 /* Serves the requests that were held, if it can; and ends the streams, if it cannot or has to. */
 void etcd_review_requests(struct etcd_server *s, bool end_streams);
+/* Ends the streams that a draining server would wait for in vain. */
+void etcd_end_endless_streams(struct etcd_server *s);
 bool etcd_requires_leader(const struct http_exchange *e);
 
 /* maintenance.c: the fields of a MemberListResponse. */

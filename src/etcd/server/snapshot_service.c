@@ -76,6 +76,7 @@ static void begin(struct etcd_call *call)
         return;
     }
     call->stop = stop;
+    call->ends_by_itself = true;
     list_append(&s->streams, &call->link);
 }
 

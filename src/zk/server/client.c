@@ -111,6 +111,17 @@ void zk_clients_close(struct zk_server *s)
         zk_client_close(CONTAINER_OF(link, struct zk_client, link));
 }
 
+void zk_clients_close_answered(struct zk_server *s)
+{
+    struct legacy *legacy = s->front_end.legacy;
+    bool relay_is_idle = !front_end_relays(&s->front_end) || legacy->ops->drained(legacy);
+    list_for_each (link, &s->clients) {
+        struct zk_client *c = CONTAINER_OF(link, struct zk_client, link);
+        if (c->relay ? relay_is_idle : !c->request_count && !c->proposal_count)
+            zk_client_close(c);
+    }
+}
+
 static void lost(struct connection *connection, const struct error *why)
 {
     struct zk_client *c = connection->owner;
@@ -164,6 +175,8 @@ static void refuse_frame(struct zk_client *c, int32_t len)
 static bool take_frame(struct zk_client *c, struct slice frame, uint64_t now_ms)
 {
     enum relay_mode mode = front_end_mode(&c->server->front_end);
+    if (c->server->draining)
+        return false;
     if (mode == RELAY_WAITING)
         zk_client_close(c);
     else if (mode == RELAY_OFF && c->state == ZK_CLIENT_NEW)

@@ -11,11 +11,31 @@ static struct zk_server *server_of(struct front_end *f)
     return CONTAINER_OF(f, struct zk_server, front_end);
 }
 
+static size_t client_count(const struct front_end *f)
+{
+    return CONTAINER_OF(f, struct zk_server, front_end)->clients_by_session.count;
+}
+
+static void stop_listening(struct zk_server *s)
+{
+    listener_close(s->plain_listener);
+    listener_close(s->tls_listener);
+    s->plain_listener = s->tls_listener = NULL;
+}
+
+static bool drain(struct front_end *f)
+{
+    struct zk_server *s = server_of(f);
+    s->draining = true;
+    stop_listening(s);
+    zk_clients_close_answered(s);
+    return !s->client_count;
+}
+
 static void close_server(struct front_end *f)
 {
     struct zk_server *s = server_of(f);
-    listener_close(s->plain_listener);
-    listener_close(s->tls_listener);
+    stop_listening(s);
     zk_end_downloads(s);
     http_server_close(s->admin_server);
     zk_clients_close(s);
@@ -111,6 +131,8 @@ const struct front_end_ops zk_front_end = {
     .configure = zk_configure,
     .open = open_server,
     .serve = serve,
+    .client_count = client_count,
+    .drain = drain,
     .close = close_server,
     .free = free_server,
 };

@@ -79,6 +79,7 @@ struct zk_server {
 
     struct list clients;
     size_t client_count;
+    bool draining; /* no more requests are read */
     struct map clients_by_session;
     struct map addresses;
     size_t outstanding, outstanding_bytes;
@@ -111,6 +112,7 @@ void zk_client_accept(void *server, struct connection *connection);
 /* Delivers what has been written, and closes. The client lasts at least until the next task. */
 void zk_client_close(struct zk_client *c);
 void zk_clients_close(struct zk_server *s);
+void zk_clients_close_answered(struct zk_server *s);
 struct zk_client *zk_client_of_session(const struct zk_server *s, int64_t session);
 void zk_client_free_if_idle(struct zk_client *c);
 

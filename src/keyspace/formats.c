@@ -1,0 +1,138 @@
+/* The format that a keyspace is written in, which rises only to what all its proxies read.
+ *
+ * The roster will not do for that: it lacks whoever is restarting or cut off, and after a takeover
+ * everybody. So the sequencer journals each proxy that it has seen, and forgets one only after
+ * KEYSPACE_ABSENCE_MS without it. A rise is announced in the old format, so a proxy that comes too
+ * late stops at the announcement, before its hello is answered. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "keyspace/core.h"
+
+enum {
+    READERS_MAX = 4096 /* past this, the absent are forgotten early */
+};
+
+static struct format_reader *find_reader(const struct formats *f, int64_t id)
+{
+    for (size_t i = 0; i < f->reader_count; i++)
+        if (f->readers[i].proxy.id == id)
+            return &f->readers[i];
+    return NULL;
+}
+
+static void write_item(const struct formats *f, struct buf *items)
+{
+    size_t start = item_begin(items, KEYSPACE_ITEM_FORMATS);
+    jute_write_byte(items, f->in_use);
+    jute_write_int(items, (int32_t)f->reader_count);
+    for (size_t i = 0; i < f->reader_count; i++)
+        keyspace_reader_encode(items, &f->readers[i].proxy);
+    item_end(items, start);
+}
+
+void formats_begin(struct keyspace *ks)
+{
+    ks->formats.changing = false;
+    for (size_t i = 0; i < ks->formats.reader_count; i++)
+        ks->formats.readers[i].seen_ms = keyspace_now_ms(ks);
+}
+
+/* An old process and its replacement can be linked at once, under one id. */
+static void add_reader(struct formats *f, size_t *capacity, struct keyspace_reader proxy)
+{
+    struct format_reader *twin = find_reader(f, proxy.id);
+    if (twin) {
+        twin->proxy.newest_format = MIN(twin->proxy.newest_format, proxy.newest_format);
+        return;
+    }
+    f->readers = array_reserve(f->readers, capacity, f->reader_count + 1, sizeof *f->readers);
+    f->readers[f->reader_count++] = (struct format_reader){.proxy = proxy};
+}
+
+static void list_readers(struct keyspace *ks, struct formats *next)
+{
+    size_t capacity = 0;
+    uint64_t now_ms = keyspace_now_ms(ks);
+    add_reader(next, &capacity,
+               (struct keyspace_reader){(int64_t)ks->config.member_id, ks->config.newest_format});
+    for (const struct keyspace_hello *h = NULL; (h = followers_next(ks, h));)
+        add_reader(next, &capacity, (struct keyspace_reader){h->proxy.id, h->proxy.newest_format});
+    for (size_t i = 0; i < ks->formats.reader_count; i++) {
+        struct format_reader *r = &ks->formats.readers[i];
+        if (find_reader(next, r->proxy.id))
+            r->seen_ms = now_ms;
+        else if (now_ms < r->seen_ms + KEYSPACE_ABSENCE_MS && next->reader_count < READERS_MAX)
+            add_reader(next, &capacity, r->proxy);
+    }
+}
+
+static bool same_readers(const struct formats *a, const struct formats *b)
+{
+    for (size_t i = 0; i < a->reader_count; i++) {
+        const struct format_reader *r = find_reader(b, a->readers[i].proxy.id);
+        if (!r || r->proxy.newest_format != a->readers[i].proxy.newest_format)
+            return false;
+    }
+    return a->reader_count == b->reader_count;
+}
+
+void formats_fill(struct keyspace *ks, struct batch *b)
+{
+    struct formats *f = &ks->formats;
+    if (f->changing || keyspace_is_offline(ks))
+        return;
+    struct formats next = {0};
+    if (!ks->store->exclusive)
+        list_readers(ks, &next);
+    uint8_t read_by_all = ks->config.newest_format;
+    for (size_t i = 0; i < next.reader_count; i++)
+        read_by_all = MIN(read_by_all, next.readers[i].proxy.newest_format);
+    next.in_use = MAX(f->in_use, read_by_all);
+    f->changing = next.in_use != f->in_use || !same_readers(&next, f);
+    if (f->changing) {
+        write_item(&next, &b->items);
+        b->item_count++;
+    }
+    free(next.readers);
+}
+
+enum status formats_apply(struct keyspace *ks, struct slice body, struct error *err)
+{
+    struct formats *f = &ks->formats;
+    struct arena memory = {0};
+    struct jute_reader in = jute_reader_of(body, &memory);
+    struct keyspace_formats all;
+    enum status status =
+        keyspace_formats_decode(&in, &all) && all.readers.count >= 0
+            ? format_check(all.in_use, ks->config.newest_format, err)
+            : error_set(err, ST_CORRUPT, "is corrupt: its list of formats cannot be read");
+    if (status == ST_OK) {
+        struct formats next = {.in_use = all.in_use, .reader_count = (size_t)all.readers.count};
+        next.readers = xcalloc(next.reader_count + 1, sizeof *next.readers);
+        for (size_t i = 0; i < next.reader_count; i++) {
+            const struct format_reader *known = find_reader(f, all.readers.items[i].id);
+            next.readers[i] = (struct format_reader){all.readers.items[i],
+                                                     known ? known->seen_ms : keyspace_now_ms(ks)};
+        }
+        if (next.in_use > f->in_use && ks->serving)
+            log_info("keyspace %s: written in format %u from now on", ks->config.name, next.in_use);
+        free(f->readers);
+        *f = next;
+    }
+    arena_fini(&memory);
+    return status;
+}
+
+void formats_reset(struct keyspace *ks)
+{
+    free(ks->formats.readers);
+    ks->formats = (struct formats){.in_use = FORMAT_FIRST};
+}
+
+void formats_write_image(const struct keyspace *ks, struct spool *chunks)
+{
+    if (ks->formats.in_use == FORMAT_FIRST && !ks->formats.reader_count)
+        return;
+    write_item(&ks->formats, spool_begin(chunks));
+    spool_end(chunks);
+}
