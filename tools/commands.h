@@ -26,3 +26,5 @@ enum exit_status command_export(char **arguments);
 void command_export_help(void);
 enum exit_status command_verify(char **arguments);
 void command_verify_help(void);
+enum exit_status command_release(char **arguments);
+void command_release_help(void);

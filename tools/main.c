@@ -20,6 +20,8 @@ static const struct command {
     {"advise", "say which prefixes native clients could have", command_advise, command_advise_help},
     {"share", "let native Oxia clients write a prefix", command_share, command_share_help},
     {"unshare", "take a prefix back from them", command_unshare, command_share_help},
+    {"release", "hand a keyspace to native clients for good", command_release,
+     command_release_help},
 };
 
 static void print_usage(FILE *out)

@@ -9,6 +9,7 @@ programs = {
     'migrate_status.c',
     'plan.c',
     'plan_file.c',
+    'release.c',
     'report.c',
     'serve.c',
     'share.c',

@@ -43,6 +43,8 @@ static const struct setting keyspace_settings[] = {
      "the least journal between checkpoints", "16777216", 1, INT64_MAX},
     {"record-lag-ms", SETTING_NUMBER, KEYSPACE(record_lag_ms), "N",
      "writers are slowed as records near this far behind", "30000", 100, INT32_MAX},
+    {"must-exist", SETTING_BOOL, KEYSPACE(must_exist), NULL,
+     "fail rather than make a new, empty keyspace", NULL, 0, 0},
     {"store", SETTING_TEXT, KEYSPACE(store.address), "STORE",
      "a directory, or oxia://HOST:PORT[,HOST:PORT]/NAMESPACE", "data", 0, 0},
     {"store-tls", SETTING_BOOL, KEYSPACE(store.tls), NULL, "reach Oxia over TLS", NULL, 0, 0},

@@ -25,6 +25,7 @@ struct keyspace_options {
     struct store_options store;
     const char *sorting;
     const char *prefix;
+    bool must_exist;
     uint64_t checkpoint_bytes;
     uint64_t record_lag_ms;
     struct text_list shared;

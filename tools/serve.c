@@ -141,6 +141,7 @@ static enum status start_host(struct service *s, size_t index, struct error *err
     struct host *h = xcalloc(1, sizeof *h);
     h->config = (struct keyspace_config){.name = k->name,
                                          .prefix = k->options->prefix,
+                                         .must_exist = k->options->must_exist,
                                          .checkpoint_bytes = k->options->checkpoint_bytes,
                                          .record_lag_ms = k->options->record_lag_ms};
     h->protocol = k->protocol;

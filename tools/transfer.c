@@ -36,8 +36,8 @@ static const struct setting source_settings[] = {
 };
 
 static const struct setting keyspace_settings[] = {
-    {"keyspace", SETTING_TEXT, TRANSFER(keyspace), "NAME", "in the store (default zk or etcd)",
-     NULL, 0, 0},
+    {"keyspace", SETTING_TEXT, TRANSFER(keyspace), "NAME",
+     "in the store (default zk or etcd, or for release the only one)", NULL, 0, 0},
     {0},
 };
 
@@ -121,8 +121,9 @@ static enum status check_prefixes(const struct transfer *t, const char *flag,
 
 static enum status settle(struct transfer *t, struct keyspace_options *store, struct error *err)
 {
-    const char *name = t->options.keyspace ? t->options.keyspace : t->protocol->keyspace;
-    if (plan_check_name(name, err) != ST_OK)
+    const char *name =
+        t->options.keyspace || !t->protocol ? t->options.keyspace : t->protocol->keyspace;
+    if (name && plan_check_name(name, err) != ST_OK)
         return error_wrap(err, "--keyspace");
     if (plan_settle_store(store, err) || settle_login(t, err) ||
         check_prefixes(t, "include", &t->options.source.include, err) ||
@@ -142,7 +143,7 @@ static enum status parse(struct transfer *t, const struct transfer_command *comm
     size_t count = 0;
     while (*arguments) {
         bool is_flag = strncmp(*arguments, "--", 2) == 0;
-        if (is_flag || (t->protocol && count == command->operand_count)) {
+        if (is_flag || !command->operands || (t->protocol && count == command->operand_count)) {
             if (take_flag(t, tables, &store, &arguments, err) != ST_OK)
                 return err->status;
         } else if (t->protocol) {
@@ -152,7 +153,9 @@ static enum status parse(struct transfer *t, const struct transfer_command *comm
                              arguments[-1]);
         }
     }
-    if (!t->protocol || count < command->operand_count)
+    if (!command->operands && !settings_given(&store, "store"))
+        return error_set(err, ST_INVALID, "give --store");
+    if (command->operands && (!t->protocol || count < command->operand_count))
         return error_set(err, ST_INVALID, "give zookeeper or etcd, and %s", command->operands);
     return settle(t, store.values, err);
 }

@@ -1,4 +1,4 @@
-/* What `oxbridge import`, `export` and `verify` share: their flags, and their reports. */
+/* The flags and reports that `oxbridge import`, `export`, `verify` and `release` share. */
 #pragma once
 
 #include <jansson.h>
@@ -15,6 +15,7 @@ struct transfer_options {
     struct dataset_options source;
     const char *password_file;
     const char *keyspace;
+    const char *ephemerals;
     bool dry_run, replace, allow_incomplete, mark_compacted;
     uint64_t bump_zxid, bump_revision;
 };
@@ -23,7 +24,8 @@ struct transfer_options {
 
 struct transfer_command {
     const char *name;
-    const char *operands; /* for messages */
+    /* For messages. NULL if it takes none, nor a protocol, but needs --store. */
+    const char *operands;
     size_t operand_count;
     const struct setting *settings; /* of a struct transfer_options */
     bool reads_source, opens_store;

@@ -68,6 +68,8 @@ static void answer_readiness(const struct survey *survey)
     struct http_exchange *e = survey->exchange;
     if (survey->admin->stopping)
         buf_printf(&e->out, "the proxy is stopping\n");
+    if (survey->admin->host_count && !survey->count)
+        buf_printf(&e->out, "no keyspace is left to serve\n");
     for (size_t i = 0; i < survey->count; i++)
         if (!survey->samples[i].serving)
             buf_printf(&e->out, "keyspace %s is not serving\n", survey->samples[i].name);

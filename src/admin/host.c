@@ -44,12 +44,14 @@ static void migration_failed(void *host, const struct error *why)
 static void keyspace_failed(void *host, const struct error *why)
 {
     struct host *h = host;
-    if (!h->implied || why->status != ST_CONFLICT) {
+    /* A process that ended over a release would be restarted, and make an empty keyspace. */
+    if (why->status != ST_CLOSED && (!h->implied || why->status != ST_CONFLICT)) {
         fail(h, why);
         return;
     }
     log_warning("going on without %s: %s", h->protocol->protocol, why->message);
-    timer_start(&h->give_way, 0);
+    if (!h->stopping)
+        timer_start(&h->give_way, 0);
 }
 
 /* Proxies on different machines may well have the same address, such as 127.0.0.1:2181. */

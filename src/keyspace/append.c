@@ -12,6 +12,9 @@ static void written(struct store_write *write)
         error_set(&write->request.error, ST_CORRUPT,
                   "the journal is corrupt: the store cannot continue the sequence %.*s",
                   SLICE_ARG(a->put.key));
+    if (a->ks && write->request.error.status == ST_OK &&
+        layout_entry_sequence(&a->ks->layout, a->put.sequence_key) <= a->sequence_before)
+        a->ks->journal_rewound = true;
     if (a->ks)
         a->done(a);
     arena_fini(&write->request.memory);
@@ -27,6 +30,8 @@ struct append *append_entry(struct keyspace *ks, const struct keyspace_entry *en
     a->ks = ks;
     a->entry = *entry;
     a->done = done;
+    a->sequence_before = ks->position.sequence;
+    a->sent_ms = keyspace_now_ms(ks);
     seal_begin(&a->sealed);
     keyspace_entry_encode(&a->sealed, entry);
     a->piece_start = a->sealed.len;

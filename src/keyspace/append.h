@@ -11,6 +11,8 @@ struct append {
     struct keyspace_entry entry;
     struct buf sealed;
     size_t piece_start;
+    int64_t sequence_before; /* the last that had been read when it left */
+    uint64_t sent_ms;
     char identity[128];
     void (*done)(struct append *);
 };

@@ -1,5 +1,7 @@
 /* Finds the keyspace among the store's claims, or adds it. They are one record, changed by CAS, so
  * that two new keyspaces cannot both take the same keys. */
+#include "keyspace/claims.h"
+
 #include "base/memory.h"
 #include "base/random.h"
 #include "keyspace/core.h"
@@ -16,6 +18,47 @@ struct claim {
     struct store_put put;
     struct buf value;
 };
+
+enum status claims_decode(const struct store_get *get, struct arena *memory,
+                          struct keyspace_claim_vector *claims, struct error *err)
+{
+    *claims = (struct keyspace_claim_vector){0};
+    if (get->status != ST_OK)
+        return ST_OK;
+    struct slice contents;
+    if (seal_open(get->record.value, FORMAT_FIRST, &contents, err) == ST_OK) {
+        struct jute_reader in = jute_reader_of(contents, memory);
+        struct keyspace_claims all;
+        if (keyspace_claims_decode(&in, &all) && all.claims.count >= 0) {
+            *claims = all.claims;
+            return ST_OK;
+        }
+        error_set(err, ST_CORRUPT, "is corrupt: it cannot be read");
+    }
+    return error_wrap(err, "record %.*s", SLICE_ARG(LAYOUT_CLAIMS_KEY));
+}
+
+struct keyspace_claim *claims_find(const struct keyspace_claim_vector *claims, const char *name)
+{
+    for (int32_t i = 0; i < claims->count; i++)
+        if (slice_equal(claims->items[i].name, slice_of_string(name)))
+            return &claims->items[i];
+    return NULL;
+}
+
+struct store_put claims_put(const struct keyspace_claim_vector *claims, const struct store_get *get,
+                            struct buf *value)
+{
+    value->len = 0;
+    seal_begin(value);
+    keyspace_claims_encode(value, &(struct keyspace_claims){*claims});
+    seal_end(value, FORMAT_FIRST);
+    return (struct store_put){.key = LAYOUT_CLAIMS_KEY,
+                              .value = buf_slice(value),
+                              .conditional = true,
+                              .expected_version = get->status == ST_OK ? get->record.version.id
+                                                                       : STORE_VERSION_ABSENT};
+}
 
 void claim_abandon(struct keyspace *ks)
 {
@@ -68,40 +111,17 @@ static void add_claim(struct claim *c, const struct keyspace_claim_vector *claim
     struct keyspace *ks = c->ks;
     uint8_t secret[SECRET_BYTES];
     random_secret(secret, sizeof secret);
-    c->value.len = 0;
-    seal_begin(&c->value);
-    jute_write_int(&c->value, claims->count + 1);
-    for (int32_t i = 0; i < claims->count; i++)
-        keyspace_claim_encode(&c->value, &claims->items[i]);
-    keyspace_claim_encode(
-        &c->value, &(struct keyspace_claim){.name = slice_of_string(ks->config.name),
-                                            .protocol = slice_of_string(ks->model->ops->protocol),
-                                            .prefix = wanted_prefix(c, claims),
-                                            .id = (int64_t)(random_next(&ks->random) >> 1) | 1,
-                                            .secret = slice_of(secret, sizeof secret)});
-    seal_end(&c->value, FORMAT_FIRST);
-    c->put =
-        (struct store_put){.key = LAYOUT_CLAIMS_KEY,
-                           .value = buf_slice(&c->value),
-                           .conditional = true,
-                           .expected_version = c->get.status == ST_OK ? c->get.record.version.id
-                                                                      : STORE_VERSION_ABSENT};
+    struct keyspace_claim_vector more = {.count = claims->count + 1};
+    more.items = arena_calloc(&c->read.request.memory, (size_t)more.count, sizeof *more.items);
+    slice_copy(more.items, slice_of(claims->items, (size_t)claims->count * sizeof *more.items));
+    more.items[claims->count] =
+        (struct keyspace_claim){.name = slice_of_string(ks->config.name),
+                                .protocol = slice_of_string(ks->model->ops->protocol),
+                                .prefix = wanted_prefix(c, claims),
+                                .id = (int64_t)(random_next(&ks->random) >> 1) | 1,
+                                .secret = slice_of(secret, sizeof secret)};
+    c->put = claims_put(&more, &c->get, &c->value);
     store_write(ks->store, &c->write);
-}
-
-static enum status decode_claims(struct claim *c, struct keyspace_claims *all, struct error *err)
-{
-    *all = (struct keyspace_claims){0};
-    if (c->get.status != ST_OK)
-        return ST_OK;
-    struct slice contents;
-    if (seal_open(c->get.record.value, FORMAT_FIRST, &contents, err) == ST_OK) {
-        struct jute_reader in = jute_reader_of(contents, &c->read.request.memory);
-        if (keyspace_claims_decode(&in, all) && all->claims.count >= 0)
-            return ST_OK;
-        error_set(err, ST_CORRUPT, "is corrupt: it cannot be read");
-    }
-    return error_wrap(err, "record %.*s", SLICE_ARG(LAYOUT_CLAIMS_KEY));
 }
 
 /* Leaves `*own` NULL if the keyspace is new and may be added. */
@@ -118,11 +138,17 @@ static enum status find_claim(struct claim *claim, const struct keyspace_claim_v
         else if (slice_starts_with(prefix, c->prefix) || slice_starts_with(c->prefix, prefix))
             rival = c;
     }
+    if (*own && claim_is_released(*own))
+        return release_error(err);
     if (*own && !slice_equal((*own)->protocol, slice_of_string(ks->model->ops->protocol)))
         return error_set(err, ST_INVALID, "the store has it as a keyspace of protocol %.*s, not %s",
                          SLICE_ARG((*own)->protocol), ks->model->ops->protocol);
-    if (!*own && ks->config.use == KEYSPACE_EXPORT)
+    if (!*own && (ks->config.use == KEYSPACE_EXPORT || ks->config.use == KEYSPACE_RELEASE))
         return error_set(err, ST_NOT_FOUND, "the store has no keyspace of that name");
+    if (!*own && ks->config.must_exist)
+        return error_set(err, ST_NOT_FOUND,
+                         "the store has no keyspace of that name, and --must-exist forbids making "
+                         "one: it has been released, or this is the wrong store");
     if (!*own && rival)
         return error_set(err, ST_CONFLICT,
                          "its record prefix \"%.*s\" overlaps \"%.*s\", which keyspace %.*s has "
@@ -137,15 +163,16 @@ static void was_read(struct store_read *read)
     struct claim *c = CONTAINER_OF(read, struct claim, read);
     if (!came_back(c, &read->request))
         return;
-    struct keyspace_claims all;
+    struct keyspace_claim_vector all;
     const struct keyspace_claim *own = NULL;
     struct error err;
-    if (decode_claims(c, &all, &err) || find_claim(c, &all.claims, &own, &err)) {
+    if (claims_decode(&c->get, &read->request.memory, &all, &err) ||
+        find_claim(c, &all, &own, &err)) {
         keyspace_fail(c->ks, &err);
     } else if (own) {
         keyspace_claimed(c->ks, own);
     } else {
-        add_claim(c, &all.claims);
+        add_claim(c, &all);
         return;
     }
     claim_free(c);

@@ -22,6 +22,9 @@ enum {
     HEARTBEAT_MS = 500,
     /* A sequencer that has appended nothing for this long is taken for dead. */
     SILENCE_MS = 5 * HEARTBEAT_MS,
+    /* It writes records only this long after sending an entry that counted. A release waits for
+     * longer, so that no sequencer can take its work for damage. */
+    RECORD_RIGHTS_MS = 4 * HEARTBEAT_MS,
 };
 
 enum phase {
@@ -56,8 +59,11 @@ struct sequencer {
     size_t append_count;
     int64_t next_index;
     int64_t led_epoch;
+    uint64_t began_ms;
+    uint64_t record_rights_until_ms;
     uint64_t map_generation;
     bool deadlines_due;
+    bool stops_alone;
     bool handed_over; /* the epoch's last entry is on its way */
     uint64_t roster_due_ms;
     struct list followers;
@@ -122,6 +128,10 @@ struct offline {
     bool current;
     int64_t first_sequence; /* where the journal ended when it was first read to its end */
     uint64_t first_read_ms;
+    bool takes_over;
+    struct release *release;
+    bool fenced; /* by the journal's item, which is `fence` */
+    struct keyspace_release fence;
     struct model *imported;
     int64_t imported_after; /* the last entry that the importer's caller knew of */
     enum import_stage stage;
@@ -149,6 +159,10 @@ struct keyspace {
     struct timer tick;
     struct timer retry;
     struct claim *claim;
+    struct claim_check *claim_check;
+    uint64_t claim_due_ms;
+    uint64_t claim_seen_ms; /* when the last check that found it began */
+    bool journal_rewound;   /* the store has given an entry a number that had been used */
     struct checkpoint_load *load;
 
     /* What has been applied. */
@@ -220,6 +234,8 @@ static inline uint32_t journal_shard(const struct keyspace *ks)
 /* keyspace.c */
 
 void keyspace_set_serving(struct keyspace *ks, bool serving);
+/* Leaves the model as it is. */
+void keyspace_end(struct keyspace *ks);
 void keyspace_fail(struct keyspace *ks, const struct error *why);
 /* Notes a request that the store has failed. False if that has ended the keyspace. */
 bool keyspace_survives(struct keyspace *ks, const struct error *why);
@@ -257,6 +273,20 @@ void proposals_expire(struct keyspace *ks);
 
 void claim_start(struct keyspace *ks);
 void claim_abandon(struct keyspace *ks);
+
+/* claim_check.c */
+
+void claim_check_if_due(struct keyspace *ks);
+void claim_check_abandon(struct keyspace *ks);
+
+/* release_fence.c */
+
+/* What a proxy or another command ends with. */
+enum status release_error(struct error *err);
+/* The command has become the sequencer. */
+void release_begin(struct keyspace *ks);
+/* The journal's item, which ends the keyspace. False if it cannot be read. */
+bool release_apply(struct keyspace *ks, struct slice body);
 
 /* replay.c */
 
@@ -334,6 +364,7 @@ void supervised_write_image(const struct keyspace *ks, struct spool *chunks);
 /* roster.c */
 
 struct keyspace_proxy roster_self(const struct keyspace *ks);
+struct keyspace_status roster_own_status(const struct keyspace *ks);
 bool roster_apply(struct keyspace *ks, struct slice bytes);
 void roster_reset(struct keyspace *ks);
 
@@ -358,6 +389,8 @@ bool handover_apply(struct keyspace *ks, struct slice body);
 void sequencer_init(struct keyspace *ks);
 void sequencer_begin(struct keyspace *ks);
 void sequencer_dispatch(struct keyspace *ks);
+/* While stopping: keeps the right to write records, unless a successor would be disturbed. */
+void sequencer_linger(struct keyspace *ks);
 void sequencer_end(struct keyspace *ks);
 /* With a full disk: decides what needs no entry, and refuses the rest. */
 void sequencer_dispatch_read_only(struct keyspace *ks);

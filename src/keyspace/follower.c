@@ -95,7 +95,9 @@ static void caught_up(struct keyspace *ks)
         keyspace_lead(ks);
     } else if (f->read_again) {
         follower_read_soon(ks, 0);
-    } else if (keyspace_is_offline(ks) && !ks->offline.imported) {
+    } else if (ks->journal_rewound) {
+        ks->claim_due_ms = 0; /* which ends the keyspace, one way or the other */
+    } else if (keyspace_is_offline(ks) && !ks->offline.takes_over) {
         offline_caught_up(ks);
         timer_start(&f->timer, POLL_MS);
     } else if (should_take_over(ks)) {

@@ -151,12 +151,6 @@ static void lost(struct peer_link *peer, const struct error *why)
         remote_free(r);
 }
 
-static void take_status(struct remote *r, struct keyspace_status status)
-{
-    r->hello.proxy.leaving = status.leaving;
-    r->hello.proxy.client_count = status.client_count;
-}
-
 static void received(struct peer_link *peer, struct slice message)
 {
     struct remote *r = peer->owner;
@@ -168,7 +162,7 @@ static void received(struct peer_link *peer, struct slice message)
         if (kind == KEYSPACE_MESSAGE_COMMAND && keyspace_command_decode(&in, &command))
             propose(r, command, in.rest);
         else if (kind == KEYSPACE_MESSAGE_STATUS && keyspace_status_decode(&in, &status))
-            take_status(r, status);
+            r->hello.status = status;
         else
             hang_up(r);
         return;
@@ -235,13 +229,16 @@ const struct keyspace_hello *followers_next(const struct keyspace *ks,
 
 void followers_write_roster(const struct keyspace *ks, struct buf *out)
 {
+    const struct keyspace_hello *h = NULL;
     int32_t count = 1;
-    list_for_each (link, &ks->sequencer.followers)
-        count += remote_at(link)->peer != NULL;
+    while ((h = followers_next(ks, h)))
+        count++;
     jute_write_int(out, count);
     struct keyspace_proxy self = roster_self(ks);
     keyspace_proxy_encode(out, &self);
-    list_for_each (link, &ks->sequencer.followers)
-        if (remote_at(link)->peer)
-            keyspace_proxy_encode(out, &remote_at(link)->hello.proxy);
+    while ((h = followers_next(ks, h)))
+        keyspace_proxy_encode(out, &h->proxy);
+    jute_write_int(out, roster_own_status(ks).client_count);
+    while ((h = followers_next(ks, h)))
+        jute_write_int(out, h->status.client_count);
 }

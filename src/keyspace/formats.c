@@ -56,7 +56,7 @@ static void list_readers(struct keyspace *ks, struct formats *next)
     add_reader(next, &capacity,
                (struct keyspace_reader){(int64_t)ks->config.member_id, ks->config.newest_format});
     for (const struct keyspace_hello *h = NULL; (h = followers_next(ks, h));)
-        add_reader(next, &capacity, (struct keyspace_reader){h->proxy.id, h->proxy.newest_format});
+        add_reader(next, &capacity, (struct keyspace_reader){h->proxy.id, h->newest_format});
     for (size_t i = 0; i < ks->formats.reader_count; i++) {
         struct format_reader *r = &ks->formats.readers[i];
         if (find_reader(next, r->proxy.id))

@@ -67,12 +67,14 @@ void forwarder_connect(struct keyspace *ks)
     f->link = peers->connect(peers, ks->sequencer_address);
     *f->link = (struct peer_link){received, lost, ks};
     f->hello_id = ++f->next_id;
-    struct keyspace_proxy self = roster_self(ks);
-    f->status_sent = (struct keyspace_status){self.leaving, self.client_count};
+    f->status_sent = roster_own_status(ks);
     struct buf hello = {0};
     jute_write_byte(&hello, KEYSPACE_MESSAGE_HELLO);
-    keyspace_hello_encode(
-        &hello, &(struct keyspace_hello){ks->position.epoch, {ks->incarnation, f->hello_id}, self});
+    keyspace_hello_encode(&hello, &(struct keyspace_hello){ks->position.epoch,
+                                                           {ks->incarnation, f->hello_id},
+                                                           roster_self(ks),
+                                                           ks->config.newest_format,
+                                                           f->status_sent});
     peers->send(f->link, buf_slice(&hello), (struct slice){0});
     buf_fini(&hello);
 }
@@ -80,10 +82,10 @@ void forwarder_connect(struct keyspace *ks)
 static void send_status(struct keyspace *ks, struct buf *message)
 {
     struct follower *f = &ks->follower;
-    struct keyspace_proxy self = roster_self(ks);
+    struct keyspace_status self = roster_own_status(ks);
     if (self.leaving == f->status_sent.leaving && self.client_count == f->status_sent.client_count)
         return;
-    f->status_sent = (struct keyspace_status){self.leaving, self.client_count};
+    f->status_sent = self;
     jute_write_byte(message, KEYSPACE_MESSAGE_STATUS);
     keyspace_status_encode(message, &f->status_sent);
     ks->config.peers->send(f->link, buf_slice(message), (struct slice){0});

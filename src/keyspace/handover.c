@@ -9,7 +9,7 @@ static const struct keyspace_hello *choose_successor(const struct keyspace *ks)
 {
     const struct keyspace_hello *chosen = NULL;
     for (const struct keyspace_hello *h = NULL; (h = followers_next(ks, h));)
-        if (!h->proxy.leaving && (!chosen || h->proxy.newest_format >= chosen->proxy.newest_format))
+        if (!h->status.leaving && (!chosen || h->newest_format >= chosen->newest_format))
             chosen = h; /* the last to have joined is the likeliest to have been replaced already */
     return chosen;
 }

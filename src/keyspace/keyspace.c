@@ -34,6 +34,8 @@ static void leave_phase(struct keyspace *ks, enum phase next)
     timer_stop(&ks->retry);
     claim_abandon(ks);
     checkpoint_abandon_load(ks);
+    if (next == PHASE_ENDED)
+        claim_check_abandon(ks);
     if (left == PHASE_FOLLOWING)
         follower_end(ks);
     if (left == PHASE_LEADING) {
@@ -47,14 +49,19 @@ static void leave_phase(struct keyspace *ks, enum phase next)
     }
 }
 
+void keyspace_end(struct keyspace *ks)
+{
+    leave_phase(ks, PHASE_ENDED);
+    keyspace_set_serving(ks, false);
+}
+
 void keyspace_fail(struct keyspace *ks, const struct error *why)
 {
     if (ks->phase == PHASE_ENDED)
         return;
     struct error err = *why;
     error_wrap(&err, "keyspace %s", ks->config.name);
-    leave_phase(ks, PHASE_ENDED);
-    keyspace_set_serving(ks, false);
+    keyspace_end(ks);
     ks->config.failed(ks->config.context, &err);
 }
 
@@ -126,9 +133,10 @@ void keyspace_lead(struct keyspace *ks)
     followers_review(ks);
     supervised_change_role(ks, true);
     if (keyspace_is_offline(ks)) {
-        import_begin(ks);
+        (ks->config.use == KEYSPACE_RELEASE ? release_begin : import_begin)(ks);
         return;
     }
+    claim_check_if_due(ks);
     log_info("keyspace %s: sequencer of epoch %" PRId64, ks->config.name, ks->position.epoch);
     keyspace_set_serving(ks, true);
 }
@@ -136,7 +144,7 @@ void keyspace_lead(struct keyspace *ks)
 void keyspace_end_epoch(struct keyspace *ks, const char *why)
 {
     assert(ks->phase == PHASE_LEADING);
-    if (keyspace_is_offline(ks)) {
+    if (ks->config.use == KEYSPACE_IMPORT) {
         import_fail(ks, why);
         return;
     }
@@ -154,7 +162,11 @@ void keyspace_step_down(struct keyspace *ks)
 static void continue_stopping(struct keyspace *ks)
 {
     if (ks->phase == PHASE_LEADING && keyspace_now_ms(ks) < ks->stop_deadline_ms &&
-        (ks->sequencer.append_count || projector_backlog(ks))) {
+        (ks->sequencer.append_count ||
+         (projector_backlog(ks) && (ks->sequencer.stops_alone || projector_has_rights(ks))))) {
+        if (projector_backlog(ks))
+            sequencer_linger(ks);
+        claim_check_if_due(ks);
         timer_start(&ks->tick, STOP_POLL_MS);
         return;
     }
@@ -188,6 +200,7 @@ static void tick(struct timer *timer)
         keyspace_set_serving(ks, false);
     }
     proposals_expire(ks);
+    claim_check_if_due(ks);
     /* No client can renew a session or lease during an import. */
     ks->sequencer.deadlines_due = !keyspace_is_offline(ks);
     import_tick(ks);
@@ -227,6 +240,7 @@ void keyspace_stop(struct keyspace *ks, void (*stopped)(void *context), void *co
     ks->stop_deadline_ms = keyspace_now_ms(ks) + STOP_WAIT_MS;
     keyspace_set_serving(ks, false);
     if (ks->phase == PHASE_LEADING) {
+        ks->sequencer.stops_alone = !followers_next(ks, NULL);
         followers_dismiss(ks); /* so that one of them takes over at once */
         checkpoint_abandon_save(ks);
         projector_hurry(ks, true);

@@ -18,11 +18,12 @@ enum {
 
 struct keyspace;
 
-/* The last two are keyspace/offline.h's. */
+/* The last three are for commands: see keyspace/offline.h and keyspace/release.h. */
 enum keyspace_use {
     KEYSPACE_SERVE,
     KEYSPACE_EXPORT,
-    KEYSPACE_IMPORT
+    KEYSPACE_IMPORT,
+    KEYSPACE_RELEASE,
 };
 
 /* Strings are borrowed for the keyspace's life. */
@@ -32,6 +33,7 @@ struct keyspace_config {
     /* Of its records, if it is new; otherwise the stored one holds. NULL: none in a store that has
      * no other keyspace, and otherwise /NAME. */
     const char *prefix;
+    bool must_exist;           /* it fails with ST_NOT_FOUND rather than be new */
     uint64_t checkpoint_bytes; /* the least journal between checkpoints */
     uint64_t record_lag_ms;    /* writers are slowed as the records near this far behind */
     const char *client_address;
@@ -41,7 +43,7 @@ struct keyspace_config {
     uint8_t newest_format;      /* that this proxy reads; 0 for this release's */
     size_t (*client_count)(void *context); /* optional: of this proxy's connections */
     /* The keyspace cannot go on, as when its journal is corrupt; ST_CONFLICT if another has its
-     * prefix. It still needs stopping. */
+     * prefix, and ST_CLOSED if it has been released. It still needs stopping. */
     void (*failed)(void *context, const struct error *);
     void *context;
 };

@@ -39,6 +39,12 @@ struct slice layout_chunk_key(const struct layout *l, struct arena *memory,
                         position->sequence, position->epoch, number);
 }
 
+struct store_range layout_own_keys(const char *name, struct arena *memory)
+{
+    return (struct store_range){arena_printf(memory, OWN "%s/!/x", name),
+                                arena_printf(memory, OWN "%s/~/x", name)};
+}
+
 int64_t layout_entry_sequence(const struct layout *l, struct slice key)
 {
     uint64_t sequence;

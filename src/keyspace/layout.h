@@ -38,6 +38,8 @@ struct slice layout_entry_key(const struct layout *l, struct arena *memory, int6
 struct slice layout_manifest_key(const struct layout *l, struct arena *memory, int64_t sequence);
 struct slice layout_chunk_key(const struct layout *l, struct arena *memory,
                               const struct keyspace_position *position, int32_t number);
+/* On any shard: the journal, checkpoints and marker, and no record. */
+struct store_range layout_own_keys(const char *name, struct arena *memory);
 /* The number that ends an entry's key; 0 if it is no such key. */
 int64_t layout_entry_sequence(const struct layout *l, struct slice key);
 

@@ -65,6 +65,7 @@ void import_fail(struct keyspace *ks, const char *why)
 
 void keyspace_import(struct keyspace *ks, struct model *imported)
 {
+    ks->offline.takes_over = true;
     ks->offline.imported = imported;
     ks->offline.imported_after = ks->position.sequence;
     follower_read_soon(ks, 0);

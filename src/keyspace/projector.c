@@ -26,6 +26,13 @@ static int compare_records(const void *a, const void *b)
                          record_key(*(struct record *const *)b));
 }
 
+bool projector_has_rights(const struct keyspace *ks)
+{
+    const struct sequencer *s = &ks->sequencer;
+    return ks->store->exclusive || (keyspace_now_ms(ks) < s->record_rights_until_ms &&
+                                    (keyspace_is_offline(ks) || ks->claim_seen_ms >= s->began_ms));
+}
+
 static void work(struct timer *timer)
 {
     struct projector *p = CONTAINER_OF(timer, struct projector, timer);
@@ -46,6 +53,10 @@ static void work(struct timer *timer)
     }
     if (p->taken == p->sweep.count)
         return;
+    if (!projector_has_rights(p->ks)) {
+        timer_start(timer, GATHER_MS);
+        return;
+    }
     if (p->taken == p->sorted) {
         p->sorted = in_bulk ? p->sweep.count : MIN(p->sweep.count, p->taken + SORTED_AT_ONCE);
         qsort(p->sweep.items + p->taken, p->sorted - p->taken, sizeof(struct record *),
@@ -123,6 +134,11 @@ void projector_inspect(struct projector *p, struct slice key)
 void projector_note_repair(struct projector *p, struct slice key, const char *fault)
 {
     struct keyspace *ks = p->ks;
+    struct record *r = table_find(table_of(p), key);
+    if (r && (r->holders & RECORD_HELD_WRITING) && !projector_has_rights(ks)) {
+        r->version_id = RECORD_VERSION_UNKNOWN;
+        return;
+    }
     if ((++ks->record_repairs <= REPAIRS_LOGGED || ks->record_repairs % 1000 == 0) &&
         !keyspace_is_offline(ks))
         log_info("keyspace %s: repair %" PRIu64 ": the record of %.*s %s", ks->config.name,

@@ -35,6 +35,10 @@ void projector_abandon(struct keyspace *ks);
 /* While hurried it takes no rests. */
 void projector_hurry(struct keyspace *ks, bool hurried);
 
+/* Whether the keyspace cannot have been released yet, so that what has been read of the records so
+ * far may be acted on. */
+bool projector_has_rights(const struct keyspace *ks);
+
 /* Zero if there is no projector. */
 uint64_t projector_backlog(const struct keyspace *ks);
 uint64_t projector_lag_ms(const struct keyspace *ks);
@@ -43,6 +47,7 @@ bool projector_admits_write(struct keyspace *ks);
 
 /* Has the key's record read, and mended if it is wrong. */
 void projector_inspect(struct projector *p, struct slice key);
+/* Without rights, it also has the record read again before anything is written to it. */
 void projector_note_repair(struct projector *p, struct slice key, const char *fault);
 bool projector_wrote(const struct projector *p, const struct store_version *version);
 

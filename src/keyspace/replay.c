@@ -68,6 +68,8 @@ static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struc
         readable = import_apply(ks, body);
     else if (readable && kind == KEYSPACE_ITEM_HANDOVER)
         readable = handover_apply(ks, body);
+    else if (readable && kind == KEYSPACE_ITEM_RELEASE)
+        readable = release_apply(ks, body);
     else if (readable)
         return error_set(err, ST_BAD_FORMAT,
                          "has an item of kind %u, from a format version later than this release's",
@@ -95,7 +97,7 @@ bool replay_batch(struct keyspace *ks, struct slice items, struct batch *own)
     for (size_t applied = 1; in.rest.len; applied++) {
         if (apply_item(ks, &in, &err) != ST_OK)
             return fail(ks, ks->position.sequence, &err);
-        if (ks->phase == PHASE_LOADING)
+        if (ks->phase == PHASE_LOADING || ks->phase == PHASE_ENDED)
             return false;
         complete_proposals(own, applied);
     }

@@ -28,6 +28,8 @@ void sequencer_begin(struct keyspace *ks)
     struct sequencer *s = &ks->sequencer;
     assert(list_empty(&s->batches) && ks->position.index == 0);
     s->led_epoch = ks->position.epoch;
+    s->began_ms = ks->claim_due_ms = keyspace_now_ms(ks);
+    s->record_rights_until_ms = 0;
     s->next_index = 1;
     s->roster_due_ms = 0;
     s->handed_over = false;
@@ -112,6 +114,7 @@ static void appended(struct append *a)
         return;
     }
     ks->troubled = false;
+    ks->sequencer.record_rights_until_ms = a->sent_ms + RECORD_RIGHTS_MS;
     followers_push(ks, ks->position.sequence + 1, buf_slice(&a->sealed));
     if (!replay_contents(ks, &a->entry, slice_skip(buf_slice(&a->sealed), a->piece_start)))
         return;
@@ -301,6 +304,14 @@ void sequencer_dispatch(struct keyspace *ks)
             append_batch(ks, b);
     }
     complete_entryless_batches(ks);
+}
+
+void sequencer_linger(struct keyspace *ks)
+{
+    struct sequencer *s = &ks->sequencer;
+    if (s->stops_alone && !s->handed_over && !s->append_count && !ks->store->exclusive &&
+        keyspace_now_ms(ks) + RECORD_RIGHTS_MS / 2 > s->record_rights_until_ms)
+        append_batch(ks, batch_new(ks));
 }
 
 void sequencer_dispatch_read_only(struct keyspace *ks)

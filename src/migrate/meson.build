@@ -1,5 +1,6 @@
 sources += files(
   'conductor.c',
+  'leaving.c',
   'migration.c',
   'orders.c',
   'source.c',

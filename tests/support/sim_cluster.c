@@ -112,10 +112,16 @@ static void deliver(struct timer *timer)
     }
 }
 
-static void failed(void *context, const struct error *why)
+static void failed(void *proxy, const struct error *why)
 {
-    (void)context;
-    cr_assert_fail("%s", why->message);
+    struct sim_proxy *p = proxy;
+    cr_assert(p->may_fail, "%s", why->message);
+    p->failure = *why;
+}
+
+static size_t client_count(void *proxy)
+{
+    return ((const struct sim_proxy *)proxy)->client_count;
 }
 
 void sim_start(struct sim_proxy *p)
@@ -132,6 +138,10 @@ void sim_start(struct sim_proxy *p)
     config.client_address = p->address;
     config.member_id = (uint64_t)p->address[0];
     config.peers = &p->network;
+    config.newest_format = p->newest_format;
+    config.client_count = client_count;
+    config.context = p;
+    p->failure = (struct error){0};
     config.random = random_next(&c->random);
     p->keyspace = keyspace_new(&config, &c->clock.scheduler, p->store, &p->kv->model);
 }

@@ -19,6 +19,12 @@ struct sim_proxy {
     struct keyspace *keyspace; /* NULL while it is down */
     bool stopping;
     bool cut_off;
+
+    /* For a test to set. */
+    uint8_t newest_format; /* from its next start */
+    size_t client_count;
+    bool may_fail; /* and then `failure` says why */
+    struct error failure;
 };
 
 struct sim_cluster {

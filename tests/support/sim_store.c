@@ -306,6 +306,24 @@ bool sim_store_get(struct sim_store *s, struct slice key, struct arena *memory,
     return get.status == ST_OK;
 }
 
+bool sim_store_find(struct sim_store *s, struct slice prefix, struct arena *memory,
+                    struct store_record *record)
+{
+    struct store_record *records = arena_alloc(memory, STORE_CHUNK_RECORDS * sizeof *records);
+    struct store_scan scan = {0};
+    bool found = false;
+    for (struct shard *shard = s->shards; shard != s->shards + SIM_SHARDS; shard++) {
+        struct shard_cursor cursor = {0};
+        for (size_t count; !found && (count = shard_scan(shard, &scan, &cursor, records, memory));)
+            for (size_t i = 0; !found && i < count; i++) {
+                *record = records[i];
+                found = slice_starts_with(record->key, prefix);
+            }
+        shard_end_scan(shard, &cursor);
+    }
+    return found;
+}
+
 enum status sim_store_set(struct sim_store *s, struct slice key, const struct slice *value,
                           const int64_t *expected)
 {

@@ -31,6 +31,9 @@ void sim_store_cut_off(struct store *handle, bool cut_off);
 /* Directly, as a native client would. The record is borrowed from `memory`. */
 bool sim_store_get(struct sim_store *s, struct slice key, struct arena *memory,
                    struct store_record *record);
+/* The first record, on any shard, whose key starts with `prefix`. */
+bool sim_store_find(struct sim_store *s, struct slice prefix, struct arena *memory,
+                    struct store_record *record);
 /* With a NULL value it deletes. */
 enum status sim_store_set(struct sim_store *s, struct slice key, const struct slice *value,
                           const int64_t *expected);

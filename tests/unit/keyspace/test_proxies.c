@@ -95,6 +95,8 @@ static void disturb(struct sim_proxy *p)
         sim_cut_off(p, true);
     if (roll == 2 || roll == 3)
         sim_stop(p);
+    if (roll == 4 && p->keyspace)
+        keyspace_retire(p->keyspace);
     if (roll > 1490) {
         sim_cut_off(p, false);
         sim_start(p);
@@ -175,6 +177,59 @@ Test(proxies, no_fault_loses_repeats_or_reorders_a_write)
                          "seed %d", (int)seed);
         end();
     }
+}
+
+static void load_for(int steps)
+{
+    for (int step = 0; step < steps; step++) {
+        struct sim_proxy *p = &cluster.proxies[random_below(&cluster.random, SIM_PROXIES)];
+        if (sim_serving(p))
+            act(p);
+        sim_clock_advance(&cluster.clock, random_below(&cluster.random, 3));
+    }
+}
+
+Test(proxies, a_handover_fails_no_write)
+{
+    for (seed = 1; seed <= sim_seed_count(); seed++) {
+        begin();
+        sim_settle(&cluster);
+        for (int round = 0; round < SIM_PROXIES; round++) {
+            load_for(200);
+            struct sim_proxy *leaving = sim_sequencer(&cluster);
+            keyspace_retire(leaving->keyspace);
+            load_for(200);
+            cr_assert(sim_sequencer(&cluster) && sim_sequencer(&cluster) != leaving &&
+                          sim_serving(leaving),
+                      "seed %d", (int)seed);
+            sim_clock_advance(&cluster.clock, 100); /* it drains */
+            sim_stop(leaving);
+            load_for(200);
+            sim_start(leaving);
+        }
+        sim_settle(&cluster);
+        cr_assert_gt(check_writes(cluster.proxies[0].kv), 500);
+        for (size_t i = 0; i < write_count; i++)
+            cr_assert_eq(writes[i].status, ST_OK, "seed %d", (int)seed);
+        end();
+    }
+}
+
+Test(proxies, the_role_is_not_handed_to_one_that_is_leaving_too)
+{
+    begin();
+    sim_settle(&cluster);
+    struct sim_proxy *first = sim_sequencer(&cluster);
+    for (struct sim_proxy *p = cluster.proxies; p != cluster.proxies + SIM_PROXIES; p++)
+        if (p != first)
+            keyspace_retire(p->keyspace);
+    load_for(100);
+    uint64_t epoch = keyspace_epoch(first->keyspace);
+    keyspace_retire(first->keyspace);
+    load_for(100);
+    cr_assert(sim_sequencer(&cluster) == first && keyspace_epoch(first->keyspace) == epoch);
+    cr_assert(!keyspace_handing_over(first->keyspace));
+    end();
 }
 
 Test(proxies, a_transaction_that_spans_entries_counts_whole_or_not_at_all)

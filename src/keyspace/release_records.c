@@ -1,0 +1,235 @@
+/* Makes a fenced keyspace's records what native clients are to inherit. It goes in passes, each a
+ * scan and then a CAS for whatever was wrong, until a scan finds nothing to do.
+ *
+ * Under a shared prefix the record is the authority, and native clients go on writing. There it
+ * only takes our identity and our store sessions off the records. */
+#include "base/memory.h"
+#include "keyspace/release_internal.h"
+
+enum {
+    PASSES_MAX = 20,
+    WRITE_RECORDS = 1000,
+    WRITE_BYTES = 2 * MIB,
+    SEEN = 1, /* as a node's `audit` */
+};
+
+/* A put, unless it has neither a node nor a value. */
+struct correction {
+    struct placement place;
+    int64_t expected_version;
+    const struct record *node; /* that has the value */
+    struct slice value;        /* of a shared record */
+    bool ephemeral;            /* under a native client's session, which it keeps */
+    int64_t session;
+};
+
+struct pass {
+    struct store_scan scan;
+    struct release *release;
+    struct keyspace *ks;
+    struct arena memory;
+    struct buf scratch;
+    struct correction *corrections;
+    size_t count, capacity;
+};
+
+static struct correction *add_correction(struct pass *p, struct placement place, int64_t expected)
+{
+    p->corrections =
+        array_reserve(p->corrections, &p->capacity, p->count + 1, sizeof *p->corrections);
+    p->corrections[p->count] = (struct correction){.place = place, .expected_version = expected};
+    return &p->corrections[p->count++];
+}
+
+/* It deletes the record, until it is given a value. */
+static struct correction *correct(struct pass *p, struct slice key,
+                                  const struct store_record *found)
+{
+    struct placement place = placement_of(p->ks, &p->memory, key);
+    if (!slice_equal(place.key, found->key))
+        place.key = arena_dup(&p->memory, found->key);
+    place.shard = p->scan.request.shard;
+    return add_correction(p, place, found->version.id);
+}
+
+static bool is_ephemeral(const struct keyspace *ks, const struct record *node)
+{
+    struct slice value;
+    uint64_t timeout_ms;
+    return node && ks->model->ops->value(ks->model, node, &value) &&
+           ks->model->ops->owner(ks->model, node, &timeout_ms);
+}
+
+static bool is_inherited(const struct keyspace *ks, const struct record *node, struct slice *value)
+{
+    return node && (ks->offline.fence.keeps_ephemerals || !is_ephemeral(ks, node)) &&
+           ks->model->ops->value(ks->model, node, value);
+}
+
+static void disown_shared(struct pass *p, struct slice key, const struct store_record *found)
+{
+    const struct keyspace *ks = p->ks;
+    bool in_our_session = sharing_owner_of(ks, p->scan.request.shard, &found->version) != 0;
+    struct correction *c = correct(p, key, found);
+    if (!ks->offline.fence.keeps_ephemerals &&
+        (in_our_session || is_ephemeral(ks, table_find(&ks->model->table, key))))
+        return;
+    c->value = found->value.len ? arena_dup(&p->memory, found->value) : SLICE("");
+    c->ephemeral = found->version.ephemeral && !in_our_session;
+    c->session = found->version.session;
+}
+
+static void check_record(struct pass *p, const struct store_record *found)
+{
+    struct keyspace *ks = p->ks;
+    struct slice key;
+    struct slice value;
+    enum ownership ownership =
+        placement_key(ks, p->scan.request.shard, found->key, &p->scratch, &key);
+    if (ownership == RECORD_FOREIGN)
+        return;
+    bool ours = slice_starts_with(found->version.identity, ks->layout.identity_prefix);
+    struct record *node = ownership == RECORD_IN_PLACE ? table_find(&ks->model->table, key) : NULL;
+    if (ownership == RECORD_IN_PLACE && sharing_prefix_of(ks, key)) {
+        if (ours)
+            disown_shared(p, key, found);
+    } else if (is_inherited(ks, node, &value)) {
+        node->audit = SEEN;
+        if (ours || found->version.ephemeral || !slice_equal(value, found->value))
+            correct(p, key, found)->node = node;
+    } else if (ours) {
+        correct(p, key, found);
+    }
+}
+
+static bool scanned(struct store_scan *scan, const struct store_record *records, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        check_record(CONTAINER_OF(scan, struct pass, scan), &records[i]);
+    return true;
+}
+
+static void forget_seen(struct table *table)
+{
+    struct record *node;
+    for (size_t i = 0; i < TABLE_SEGMENTS; i++)
+        map_for_each (node, &table->segments[i])
+            node->audit = 0;
+}
+
+static void find_missing(struct pass *p)
+{
+    const struct keyspace *ks = p->ks;
+    const struct record *node;
+    struct slice value;
+    for (size_t i = 0; i < TABLE_SEGMENTS; i++)
+        map_for_each (node, &ks->model->table.segments[i])
+            if (node->audit != SEEN && is_inherited(ks, node, &value) &&
+                !sharing_prefix_of(ks, record_key(node)))
+                add_correction(p, placement_of(ks, &p->memory, record_key(node)),
+                               STORE_VERSION_ABSENT)
+                    ->node = node;
+}
+
+static int compare_corrections(const void *left, const void *right)
+{
+    const struct placement *a = &((const struct correction *)left)->place;
+    const struct placement *b = &((const struct correction *)right)->place;
+    return a->shard == b->shard ? slice_compare(a->key, b->key) : a->shard < b->shard ? -1 : 1;
+}
+
+static bool gather(struct pass *p)
+{
+    forget_seen(&p->ks->model->table);
+    for (uint32_t i = 0; i < 2 * p->ks->store->shard_count; i++) {
+        p->scan.request.shard = i / 2;
+        layout_scan_records(&p->scan, i % 2);
+        if (!release_freshen(p->release, i / 2) || !release_scan(p->release, &p->scan))
+            return false;
+    }
+    find_missing(p);
+    if (p->count)
+        qsort(p->corrections, p->count, sizeof *p->corrections, compare_corrections);
+    return true;
+}
+
+/* Returns about how many bytes it has added. */
+static size_t add_to_write(const struct pass *p, const struct correction *c, struct arena *memory,
+                           struct store_write *write)
+{
+    struct slice value = c->value;
+    if (c->node && p->ks->model->ops->value(p->ks->model, c->node, &value))
+        value = arena_dup(memory, value);
+    if (c->node || c->value.data)
+        write->puts[write->put_count++] =
+            (struct store_put){.key = c->place.key,
+                               .partition_key = c->place.partition_key,
+                               .value = value,
+                               .conditional = true,
+                               .expected_version = c->expected_version,
+                               .ephemeral = c->ephemeral,
+                               .session = c->session};
+    else
+        write->deletes[write->delete_count++] = (struct store_delete){
+            .key = c->place.key, .conditional = true, .expected_version = c->expected_version};
+    return c->place.key.len + c->place.partition_key.len + value.len;
+}
+
+static bool write_corrections(struct pass *p)
+{
+    struct release_host *host = p->release->host;
+    bool written = true;
+    for (size_t next = 0; written && next < p->count;) {
+        struct arena memory = {0};
+        struct store_write write = {
+            .request.shard = p->corrections[next].place.shard,
+            .puts = arena_alloc(&memory, WRITE_RECORDS * sizeof *write.puts),
+            .deletes = arena_alloc(&memory, WRITE_RECORDS * sizeof *write.deletes)};
+        for (size_t bytes = 0, end = MIN(p->count, next + WRITE_RECORDS);
+             next < end && bytes < WRITE_BYTES &&
+             p->corrections[next].place.shard == write.request.shard;
+             next++)
+            bytes += add_to_write(p, &p->corrections[next], &memory, &write);
+        written = release_write(p->release, &write);
+        arena_fini(&memory);
+        if (written && host->progress)
+            host->progress(host, next, p->count);
+    }
+    return written;
+}
+
+/* The claim is read between the scan and the writes. So if this run has been paused while another
+ * finished, the versions that it expects are older than any native client's write. */
+static bool run_pass(struct pass *p, bool is_last, bool *finished)
+{
+    struct release *r = p->release;
+    if (!gather(p) || !release_read_claims(r))
+        return false;
+    *finished = !p->count || !release_claim(r) || claim_is_released(release_claim(r));
+    if (*finished || !is_last)
+        return *finished || write_corrections(p);
+    error_set(&r->failure, ST_IN_USE,
+              "the record %.*s keeps changing: until the release has finished, native clients may "
+              "write only under shared prefixes",
+              SLICE_ARG(p->corrections[0].place.key));
+    return false;
+}
+
+bool release_records(struct release *r)
+{
+    while (release_now_ms(r) < r->rights_end_ms)
+        release_sleep(r, RETRY_MS);
+    bool finished = false;
+    bool working = true;
+    for (unsigned number = 1; working && !finished; number++) {
+        struct pass p = {.scan.records = scanned, .release = r, .ks = r->ks};
+        working = run_pass(&p, number == PASSES_MAX, &finished);
+        arena_fini(&p.memory);
+        buf_fini(&p.scratch);
+        free(p.corrections);
+    }
+    const struct store_lease *lease;
+    map_for_each (lease, &r->ks->sharing.sessions_by_id)
+        working = working && release_close_session(r, &lease->session);
+    return working;
+}

@@ -1,0 +1,87 @@
+/* `oxbridge release`. */
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "migrate/leaving.h"
+#include "transfer.h"
+
+static const struct setting settings[] = {
+    {"dry-run", SETTING_BOOL, TRANSFER(dry_run), NULL, "check and report, and change nothing", NULL,
+     0, 0},
+    {"ephemerals", SETTING_TEXT, TRANSFER(ephemerals), "delete|keep",
+     "the keys that sessions or leases still hold", NULL, 0, 0},
+    {0},
+};
+
+static const struct transfer_command command = {"release", NULL, 0, settings, false, true};
+
+void command_release_help(void)
+{
+    puts("usage: oxbridge release --store STORE [FLAG]...\n\n"
+         "Hands a keyspace's records to native Oxia clients, and removes its journal, checkpoints\n"
+         "and claim. This cannot be undone: `oxbridge export` takes a backup. It refuses while\n"
+         "legacy clients are connected, and needs --keyspace if the store has several.\n\n"
+         "  oxbridge release --store oxia://oxia-1:6648/default --keyspace zk --dry-run\n");
+    transfer_print_flags(&command);
+}
+
+static void print_outcome(const struct release_outcome *o, bool dry_run)
+{
+    if (o->result == RELEASE_ABSENT) {
+        printf("nothing to release: the store has no keyspace%s%s\n", *o->name ? " " : "", o->name);
+    } else if (o->result == RELEASE_FINISHED) {
+        printf("%s the release of keyspace %s\n", dry_run ? "would finish" : "finished", o->name);
+    } else {
+        printf("%s keyspace %s:\n", dry_run ? "would release" : "released", o->name);
+        printf("  %-20s%" PRIu64 "\n", "records", o->records);
+        printf("  %-20s%" PRIu64 "\n",
+               o->kept_ephemerals ? "ephemerals kept" : "ephemerals deleted", o->ephemerals);
+    }
+}
+
+static void report_outcome(const struct transfer *t, const struct release_outcome *o,
+                           json_t *report)
+{
+    json_object_set_new(report, "found", json_boolean(o->result != RELEASE_ABSENT));
+    if (o->result == RELEASE_DONE) {
+        json_object_set_new(report, "records", json_integer((json_int_t)o->records));
+        json_object_set_new(report, "escaped", json_integer((json_int_t)o->escaped));
+        json_object_set_new(report, o->kept_ephemerals ? "ephemerals_kept" : "ephemerals_deleted",
+                            json_integer((json_int_t)o->ephemerals));
+    }
+    if (o->escaped)
+        log_warning("%" PRIu64 " of its keys cannot be keys of Oxia: each one's value stays at "
+                    "__oxbridge/~escaped/%s/ and the key in hex",
+                    o->escaped, o->name);
+    if (!t->options.json)
+        print_outcome(o, t->options.dry_run);
+}
+
+static enum exit_status run(const struct transfer *t)
+{
+    const char *fate = t->options.ephemerals;
+    struct release_terms terms = {.name = t->options.keyspace, .dry_run = t->options.dry_run};
+    if (fate && strcmp(fate, "delete") != 0 && strcmp(fate, "keep") != 0) {
+        log_error("--ephemerals: \"%s\" is neither delete nor keep", fate);
+        return EXIT_USAGE;
+    }
+    if (fate)
+        terms.ephemerals = strcmp(fate, "keep") == 0 ? EPHEMERALS_KEEP : EPHEMERALS_DELETE;
+    struct release_outcome outcome = {0};
+    struct error err;
+    leaving_release(&t->stored.store, &terms, &outcome, &err);
+    json_t *report = json_pack("{ss? sb}", "keyspace", *outcome.name ? outcome.name : terms.name,
+                               "dry_run", terms.dry_run);
+    if (err.status == ST_OK)
+        report_outcome(t, &outcome, report);
+    report_end(t, report, &err);
+    return err.status == ST_OK ? EXIT_DONE : EXIT_TROUBLE;
+}
+
+enum exit_status command_release(char **arguments)
+{
+    struct transfer t;
+    enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
+    arena_fini(&t.memory);
+    return status;
+}
