@@ -19,8 +19,9 @@ from .commands import at
 class Runbook:
     """One section. Leaving it checks that no command was left out."""
 
-    def __init__(self, title, log, **variables):
-        text = (ROOT / "docs/cutover.md").read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
+    def __init__(self, title, log, page="cutover", **variables):
+        text = (ROOT / f"docs/{page}.md").read_text()
+        text = text.split(f"\n## {title}\n")[1].split("\n## ")[0]
         self.steps = [textwrap.dedent(step) for step in re.findall(r"```sh\n(.*?)```", text, re.S)]
         self.log = log
         path = f"{binary('oxbridge').parent}:{tool('etcdctl').parent}:{os.environ['PATH']}"

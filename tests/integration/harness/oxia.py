@@ -26,6 +26,10 @@ _xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
 _xxh3.restype, _xxh3.argtypes = ctypes.c_uint64, (ctypes.c_char_p, ctypes.c_size_t)
 
 
+def xxh3(data: bytes) -> int:
+    return _xxh3(data, len(data))
+
+
 def real_program() -> str:
     return PROGRAM or pytest.skip(MISSING)
 
@@ -61,7 +65,7 @@ class Native:
         return call(request, timeout=DEADLINE_S)
 
     def shard_of(self, key: bytes):
-        hashed = _xxh3(key, len(key)) & 0xFFFFFFFF
+        hashed = xxh3(key) & 0xFFFFFFFF
         return next(s for s in self.shards if s.hashes.least <= hashed <= s.hashes.most)
 
     def write(self, shard, **operations):
