@@ -77,7 +77,7 @@ def test_the_sdk_reads_every_value_and_nothing_of_ours_is_left(serve, store):
 
 @pytest.mark.stores("oxia")
 def test_a_killed_release_is_finished_and_no_proxy_undoes_it(serve, store, tmp_path):
-    paused, running = serve("etcd"), serve("etcd")
+    paused, running = serve("etcd", shared="/s/"), serve("etcd")
     with Client(running.ports["etcd"]) as etcd:
         for key in (b"kept", b"changed", b"deleted"):
             etcd.put(key, b"legacy")

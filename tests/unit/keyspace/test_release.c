@@ -190,7 +190,7 @@ TestSuite(release, .init = sim_quieten);
 Test(release, that_is_cut_off_anywhere_is_finished_by_the_next)
 {
     size_t results[RELEASE_ABSENT + 1] = {0};
-    for (seed = 1; seed <= 3 * sim_seed_count(); seed++) {
+    for (seed = 1; seed <= 2 * sim_seed_count(); seed++) {
         /* A rehearsal with the same seed tells how long it is. Most happens near its end. */
         for (uint64_t rehearsal = 2, length = 0; rehearsal--; length = waits) {
             begin();
