@@ -18,12 +18,14 @@ struct process_options {
     const char *peer_listen;
     const char *peer_advertise;
     const char *oxia_listen;
+    uint64_t drain_delay_ms;
 };
 
 struct keyspace_options {
     struct store_options store;
     const char *sorting;
     const char *prefix;
+    bool must_exist;
     uint64_t checkpoint_bytes;
     uint64_t record_lag_ms;
     struct text_list shared;

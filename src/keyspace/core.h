@@ -22,6 +22,9 @@ enum {
     HEARTBEAT_MS = 500,
     /* A sequencer that has appended nothing for this long is taken for dead. */
     SILENCE_MS = 5 * HEARTBEAT_MS,
+    /* It writes records only this long after sending an entry that counted. A release waits for
+     * longer, so that no sequencer can take its work for damage. */
+    RECORD_RIGHTS_MS = 4 * HEARTBEAT_MS,
 };
 
 enum phase {
@@ -56,8 +59,12 @@ struct sequencer {
     size_t append_count;
     int64_t next_index;
     int64_t led_epoch;
+    uint64_t began_ms;
+    uint64_t record_rights_until_ms;
     uint64_t map_generation;
     bool deadlines_due;
+    bool stops_alone;
+    bool handed_over; /* the epoch's last entry is on its way */
     uint64_t roster_due_ms;
     struct list followers;
     struct list chores;
@@ -78,6 +85,7 @@ struct follower {
     unsigned link_failures;
     uint64_t link_failed_ms;
     int64_t next_id;
+    struct keyspace_status status_sent;
     struct list forwarded[LANES];
 };
 
@@ -89,6 +97,20 @@ struct sharing {
     bool any_shared;
     uint64_t changes;
     struct map sessions_by_owner, sessions_by_id;
+};
+
+struct format_reader {
+    struct keyspace_reader proxy;
+    uint64_t seen_ms; /* the sequencer's */
+};
+
+struct formats {
+    /* Journalled. */
+    uint8_t in_use;
+    struct format_reader *readers;
+    size_t reader_count;
+
+    bool changing; /* the sequencer has journalled a change, and not yet applied it */
 };
 
 struct supervised {
@@ -106,6 +128,10 @@ struct offline {
     bool current;
     int64_t first_sequence; /* where the journal ended when it was first read to its end */
     uint64_t first_read_ms;
+    bool takes_over;
+    struct release *release;
+    bool fenced; /* by the journal's item, which is `fence` */
+    struct keyspace_release fence;
     struct model *imported;
     int64_t imported_after; /* the last entry that the importer's caller knew of */
     enum import_stage stage;
@@ -126,18 +152,24 @@ struct keyspace {
 
     enum phase phase;
     bool serving;
+    bool retiring;
     bool disk_full;
     bool troubled; /* a failure of the store has been logged, and nothing has worked since */
     struct list observers;
     struct timer tick;
     struct timer retry;
     struct claim *claim;
+    struct claim_check *claim_check;
+    uint64_t claim_due_ms;
+    uint64_t claim_seen_ms; /* when the last check that found it began */
+    bool journal_rewound;   /* the store has given an entry a number that had been used */
     struct checkpoint_load *load;
 
     /* What has been applied. */
     struct keyspace_position position;
     struct buf partial; /* of a batch that spans entries */
     int64_t opener;     /* the incarnation that opened the epoch, if replay has seen it */
+    int64_t successor;  /* the one that it has been handed over to, or 0 */
     uint64_t counted_ms;
     uint64_t transactions;
     struct arena roster_memory;
@@ -145,6 +177,7 @@ struct keyspace {
     size_t member_count;
     size_t rank; /* among the followers */
     const char *sequencer_address;
+    struct formats formats;
 
     struct list queue[LANES];
     struct task dispatch;
@@ -201,6 +234,8 @@ static inline uint32_t journal_shard(const struct keyspace *ks)
 /* keyspace.c */
 
 void keyspace_set_serving(struct keyspace *ks, bool serving);
+/* Leaves the model as it is. */
+void keyspace_end(struct keyspace *ks);
 void keyspace_fail(struct keyspace *ks, const struct error *why);
 /* Notes a request that the store has failed. False if that has ended the keyspace. */
 bool keyspace_survives(struct keyspace *ks, const struct error *why);
@@ -210,6 +245,7 @@ void keyspace_reload(struct keyspace *ks, const struct keyspace_manifest *import
 void keyspace_retry_later(struct keyspace *ks);
 void keyspace_lead(struct keyspace *ks);
 void keyspace_end_epoch(struct keyspace *ks, const char *why);
+void keyspace_step_down(struct keyspace *ks);
 
 /* proposals.c */
 
@@ -237,6 +273,20 @@ void proposals_expire(struct keyspace *ks);
 
 void claim_start(struct keyspace *ks);
 void claim_abandon(struct keyspace *ks);
+
+/* claim_check.c */
+
+void claim_check_if_due(struct keyspace *ks);
+void claim_check_abandon(struct keyspace *ks);
+
+/* release_fence.c */
+
+/* What a proxy or another command ends with. */
+enum status release_error(struct error *err);
+/* The command has become the sequencer. */
+void release_begin(struct keyspace *ks);
+/* The journal's item, which ends the keyspace. False if it cannot be read. */
+bool release_apply(struct keyspace *ks, struct slice body);
 
 /* replay.c */
 
@@ -314,14 +364,33 @@ void supervised_write_image(const struct keyspace *ks, struct spool *chunks);
 /* roster.c */
 
 struct keyspace_proxy roster_self(const struct keyspace *ks);
+struct keyspace_status roster_own_status(const struct keyspace *ks);
 bool roster_apply(struct keyspace *ks, struct slice bytes);
 void roster_reset(struct keyspace *ks);
+
+/* formats.c */
+
+/* This proxy has become the sequencer. */
+void formats_begin(struct keyspace *ks);
+/* Journals a change, if the proxies that are here call for one. */
+void formats_fill(struct keyspace *ks, struct batch *b);
+enum status formats_apply(struct keyspace *ks, struct slice body, struct error *err);
+void formats_reset(struct keyspace *ks);
+void formats_write_image(const struct keyspace *ks, struct spool *chunks);
+
+/* handover.c */
+
+/* True if the sequencer must evaluate nothing more. It may have become a follower. */
+bool handover_advance(struct keyspace *ks);
+bool handover_apply(struct keyspace *ks, struct slice body);
 
 /* sequencer.c */
 
 void sequencer_init(struct keyspace *ks);
 void sequencer_begin(struct keyspace *ks);
 void sequencer_dispatch(struct keyspace *ks);
+/* While stopping: keeps the right to write records, unless a successor would be disturbed. */
+void sequencer_linger(struct keyspace *ks);
 void sequencer_end(struct keyspace *ks);
 /* With a full disk: decides what needs no entry, and refuses the rest. */
 void sequencer_dispatch_read_only(struct keyspace *ks);
@@ -341,6 +410,9 @@ void followers_review(struct keyspace *ks);
 void followers_dismiss(struct keyspace *ks);
 void followers_push(struct keyspace *ks, int64_t sequence, struct slice sealed);
 void followers_write_roster(const struct keyspace *ks, struct buf *out);
+/* Walks those that are linked: NULL gives the first, and follows the last. */
+const struct keyspace_hello *followers_next(const struct keyspace *ks,
+                                            const struct keyspace_hello *after);
 /* False if the command must be dropped, since its link has been replaced or closed. */
 bool followers_ticket(const struct proposal *p, struct keyspace_ticket *ticket);
 
@@ -359,6 +431,8 @@ void forwarder_disconnect(struct keyspace *ks);
 void forwarder_dispatch(struct keyspace *ks);
 void forwarder_ticket(struct keyspace *ks, int64_t id, struct slice result);
 void forwarder_new_epoch(struct keyspace *ks);
+/* The epoch has ended in order, so that nothing without a ticket has had any effect. */
+void forwarder_handed_over(struct keyspace *ks);
 
 /* checkpoint_load.c and checkpoint_save.c */
 

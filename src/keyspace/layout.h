@@ -38,6 +38,8 @@ struct slice layout_entry_key(const struct layout *l, struct arena *memory, int6
 struct slice layout_manifest_key(const struct layout *l, struct arena *memory, int64_t sequence);
 struct slice layout_chunk_key(const struct layout *l, struct arena *memory,
                               const struct keyspace_position *position, int32_t number);
+/* On any shard: the journal, checkpoints and marker, and no record. */
+struct store_range layout_own_keys(const char *name, struct arena *memory);
 /* The number that ends an entry's key; 0 if it is no such key. */
 int64_t layout_entry_sequence(const struct layout *l, struct slice key);
 
@@ -46,8 +48,17 @@ struct slice layout_record_key(const struct layout *l, struct arena *memory, str
 bool layout_model_key(const struct layout *l, struct slice record_key, struct buf *scratch,
                       struct slice *key);
 
+enum {
+    FORMAT_FIRST = 1, /* of a new keyspace, and always of the claims, which all keyspaces share */
+    FORMAT_NEWEST = 1,
+};
+
+/* ST_BAD_FORMAT unless a release that reads up to `newest` reads it. */
+enum status format_check(uint8_t format, uint8_t newest, struct error *err);
+
 /* Begin on an empty buffer, append the contents, and end. */
 void seal_begin(struct buf *out);
-void seal_end(struct buf *out);
+void seal_end(struct buf *out, uint8_t format);
 /* Fails with ST_BAD_FORMAT or ST_CORRUPT. */
-enum status seal_open(struct slice sealed, struct slice *contents, struct error *err);
+enum status seal_open(struct slice sealed, uint8_t newest_format, struct slice *contents,
+                      struct error *err);

@@ -1,6 +1,7 @@
 sources += files(
   'conductor.c',
   'direct.c',
+  'leaving.c',
   'migration.c',
   'orders.c',
   'reversal.c',
