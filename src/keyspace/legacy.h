@@ -148,6 +148,8 @@ struct legacy_ops {
     /* While holding or leaving: whether nothing is in flight. */
     bool (*drained)(struct legacy *);
     void (*write_census)(struct legacy *, struct buf *out);
+    /* While relaying: the items of keyspace/logins.h. */
+    void (*write_logins)(struct legacy *, struct buf *out);
     /* Optional. A new mirror has begun, which needs to hear the news again. */
     void (*retell)(struct legacy *);
 

@@ -18,6 +18,7 @@ sources += files(
   'keyspace.c',
   'layout.c',
   'legacy.c',
+  'logins.c',
   'offline.c',
   'projector.c',
   'proposals.c',

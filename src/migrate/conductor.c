@@ -171,6 +171,7 @@ void conductor_stop(struct migration *m)
     for (size_t i = 0; i < c->heard_count; i++) {
         buf_fini(&c->heard[i].census);
         buf_fini(&c->heard[i].advice);
+        buf_fini(&c->heard[i].logins);
     }
     arena_fini(&c->staged.memory);
     free(c);
@@ -235,6 +236,7 @@ static void take_report(struct migration *m, const struct migration_report *r)
     h->at_ms = migration_now_ms(m);
     h->report = *r;
     buf_set(&h->census, r->census);
+    buf_set(&h->logins, r->logins);
     if (r->advice.data)
         buf_set(&h->advice, r->advice);
     if (c->mirroring && r->lost_news) {

@@ -34,7 +34,7 @@ struct heard {
     int64_t id;
     uint64_t at_ms;
     struct migration_report report; /* without its text and bytes */
-    struct buf census, advice;
+    struct buf census, advice, logins;
 };
 
 enum step {

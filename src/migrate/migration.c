@@ -195,6 +195,9 @@ static void report(struct migration *m, int64_t drained_round)
     uint64_t now_ms = migration_now_ms(m);
     struct buf census = {0};
     struct buf advice = {0};
+    struct buf logins = {0};
+    if (relay_mode_relays(l->mode))
+        l->ops->write_logins(l, &logins);
     if (l->mirrored)
         l->ops->write_census(l, &census);
     if (now_ms >= m->advice_due_ms && !holds(l->mode)) {
@@ -203,10 +206,11 @@ static void report(struct migration *m, int64_t drained_round)
     }
     jute_write_byte(&m->note_bytes, MIGRATION_NOTE_REPORT);
     migration_report_encode(
-        &m->note_bytes, &(struct migration_report){
-                            m->self, m->applied.now.version, drained_round, (int64_t)m->pause_ms,
-                            (int64_t)l->samples, (int64_t)l->sample_mismatches, l->lost_news,
-                            buf_slice(&l->news), buf_slice(&census), buf_slice(&advice)});
+        &m->note_bytes,
+        &(struct migration_report){m->self, m->applied.now.version, drained_round,
+                                   (int64_t)m->pause_ms, (int64_t)l->samples,
+                                   (int64_t)l->sample_mismatches, l->lost_news, buf_slice(&l->news),
+                                   buf_slice(&census), buf_slice(&advice), buf_slice(&logins)});
     m->news_sent = l->news.len;
     m->news_lost_was_sent = l->lost_news;
     l->lost_news = false;
@@ -214,6 +218,7 @@ static void report(struct migration *m, int64_t drained_round)
     m->report_due_ms = now_ms + MIGRATION_REPORT_MS;
     buf_fini(&census);
     buf_fini(&advice);
+    buf_fini(&logins);
     send_note(m);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "keyspace/logins.h"
 #include "migrate/conductor.h"
 
 static json_t *text_of(struct slice bytes)
@@ -18,6 +19,20 @@ bool status_is_reporting(struct migration *m, int64_t relay)
 {
     const struct heard *h = conductor_heard(m->conductor, relay);
     return migration_now_ms(m) < (h ? h->at_ms : m->conductor->began_ms) + MIGRATION_SILENCE_MS;
+}
+
+static void examine_logins(struct conductor *c, struct findings *f)
+{
+    const struct migration_relay_vector *relays = &c->staged.now.relays;
+    struct login_report reports[MIGRATION_RELAYS_MAX];
+    size_t count = 0;
+    for (int32_t i = 0; i < relays->count; i++) {
+        const struct heard *h = conductor_heard(c, relays->items[i].id);
+        if (h && h->logins.len)
+            reports[count++] =
+                (struct login_report){relays->items[i].address, buf_slice(&h->logins)};
+    }
+    logins_examine(reports, count, f);
 }
 
 void status_examine(struct migration *m, struct findings *f)
@@ -37,6 +52,8 @@ void status_examine(struct migration *m, struct findings *f)
     if (phase_is_mirrored(s->phase) && !(c->mirroring && l->mirror.caught_up) &&
         !(f->patient && s->phase == MIGRATION_DUAL_WRITE))
         findings_add(f, &f->blockers, "the mirror has not caught up");
+    if (phase_is_legacys(s->phase))
+        examine_logins(c, f);
     if (c->mirroring)
         l->ops->examine(l, f);
     if (c->reversing)

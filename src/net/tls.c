@@ -257,9 +257,14 @@ static X509_NAME *peer_name(SSL *session)
     return certificate ? X509_get_subject_name(certificate) : NULL;
 }
 
-bool tls_peer_subject(SSL *session, struct buf *out)
+static X509_NAME *own_name(const struct tls_context *context)
 {
-    X509_NAME *name = peer_name(session);
+    X509 *certificate = context ? SSL_CTX_get0_certificate(context->current) : NULL;
+    return certificate ? X509_get_subject_name(certificate) : NULL;
+}
+
+static bool write_subject(const X509_NAME *name, struct buf *out)
+{
     if (!name)
         return false;
     BIO *text = BIO_new(BIO_s_mem());
@@ -271,9 +276,8 @@ bool tls_peer_subject(SSL *session, struct buf *out)
     return true;
 }
 
-bool tls_peer_common_name(SSL *session, struct buf *out)
+static bool write_common_name(const X509_NAME *name, struct buf *out)
 {
-    X509_NAME *name = peer_name(session);
     int index = name ? X509_NAME_get_index_by_NID(name, NID_commonName, -1) : -1;
     if (index < 0)
         return false;
@@ -285,4 +289,24 @@ bool tls_peer_common_name(SSL *session, struct buf *out)
     buf_append(out, slice_of(text, (size_t)len));
     OPENSSL_free(text);
     return true;
+}
+
+bool tls_peer_subject(SSL *session, struct buf *out)
+{
+    return write_subject(peer_name(session), out);
+}
+
+bool tls_peer_common_name(SSL *session, struct buf *out)
+{
+    return write_common_name(peer_name(session), out);
+}
+
+bool tls_own_subject(const struct tls_context *context, struct buf *out)
+{
+    return write_subject(own_name(context), out);
+}
+
+bool tls_own_common_name(const struct tls_context *context, struct buf *out)
+{
+    return write_common_name(own_name(context), out);
 }

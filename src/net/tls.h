@@ -42,3 +42,6 @@ void tls_describe_failure(SSL *session, struct error *err);
 /* Append a name from the peer's verified certificate; false if it has none. */
 bool tls_peer_subject(SSL *session, struct buf *out); /* in RFC 2253 form */
 bool tls_peer_common_name(SSL *session, struct buf *out);
+/* Likewise from our own. They take NULL. */
+bool tls_own_subject(const struct tls_context *context, struct buf *out);
+bool tls_own_common_name(const struct tls_context *context, struct buf *out);

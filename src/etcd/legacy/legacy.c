@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "etcd/dataset.h"
+#include "etcd/legacy/logins.h"
 
 struct protobuf_field etcd_field_of(struct slice message, uint32_t number)
 {
@@ -28,6 +29,7 @@ enum status etcd_legacy_open(struct etcd_server *s, struct error *err)
         .mode_changed = etcd_relay_mode_changed,
         .drained = etcd_relay_drained,
         .write_census = etcd_write_census,
+        .write_logins = etcd_logins_write,
         .mirror_start = etcd_mirror_start,
         .mirror_stop = etcd_mirror_stop,
         .mirror_advance = etcd_mirror_advance,
@@ -48,9 +50,10 @@ enum status etcd_legacy_open(struct etcd_server *s, struct error *err)
     enum status status = legacy_init(&e->legacy, true, random_next(&s->random), err);
     etcd_relay_init(e);
     etcd_legacy_tokens_init(e, random_next(&s->random));
+    etcd_logins_init(e, random_next(&s->random));
     etcd_source_open(e);
     log_info("until cutover, etcd at %s sees this proxy's certificate in place of each client's: "
-             "one that has no token acts as the user that it names",
+             "one that has a certificate and no token acts as the user that it names",
              s->config->legacy.source);
     return status;
 }
@@ -68,6 +71,7 @@ void etcd_legacy_free(struct legacy *l)
     if (!l)
         return;
     etcd_relay_fini(etcd_legacy_of(l));
+    etcd_logins_fini(etcd_legacy_of(l));
     buf_fini(&etcd_legacy_of(l)->sample_request);
     buf_fini(&etcd_legacy_of(l)->sample_response);
     legacy_fini(l);

@@ -26,6 +26,7 @@ struct etcd_legacy {
     struct map tokens;
     uint64_t tokens_swept_ms;
     struct list trials;
+    struct etcd_logins *logins;
     /* learning.c */
     struct buf sample_request, sample_response;
 

@@ -5,7 +5,7 @@
  * hands each to the server's own method, and an abort lets the withheld messages through. */
 #include "base/memory.h"
 #include "base/random.h"
-#include "etcd/legacy/legacy.h"
+#include "etcd/legacy/logins.h"
 
 enum {
     REQUESTS_IN_FLIGHT = 4096, /* a stream */
@@ -154,6 +154,8 @@ static void take_lease(struct relayed *r, struct slice response)
 static void pass_back(struct relayed *r, struct slice response)
 {
     const struct etcd_method *local = r->method->local;
+    if (r->rpc)
+        etcd_login_served(r->legacy, r->rpc->exchange, local, response);
     if (r->method->kind == CALL_WATCH)
         relayed_watches_response(&r->watches, response, legacy_now_ms(&r->legacy->legacy));
     else if (r->method->kind == CALL_KEEP_ALIVE)
@@ -213,6 +215,7 @@ static void open_upstream(struct relayed *r)
     size_t count = 0;
     if (r->token.len)
         metadata[count++] = (struct http_header){SLICE("token"), buf_slice(&r->token)};
+    etcd_login_disown(e, r->rpc->exchange, metadata, &count);
     if (etcd_requires_leader(r->rpc->exchange))
         metadata[count++] = (struct http_header){SLICE("hasleader"), SLICE("true")};
     r->sent = true;

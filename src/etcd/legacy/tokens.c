@@ -5,7 +5,7 @@
 #include <openssl/sha.h>
 
 #include "base/memory.h"
-#include "etcd/legacy/legacy.h"
+#include "etcd/legacy/logins.h"
 
 enum {
     TOKENS_MAX = 100000,
@@ -91,6 +91,7 @@ void etcd_token_used(struct etcd_legacy *e, struct slice token)
 
 void etcd_token_issued(struct etcd_legacy *e, struct slice token, struct slice user)
 {
+    etcd_login_by_password(e, user, token);
     struct known_token *t = hold(e, token);
     if (t && !t->on_trial) {
         buf_set(&t->user, user);

@@ -1,6 +1,7 @@
 #include "etcd/server/jwt.h"
 
 #include <jansson.h>
+#include <math.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/rsa.h>
@@ -188,6 +189,29 @@ bool jwt_sign(const struct jwt *j, const struct jwt_claims *claims, struct buf *
     return made;
 }
 
+bool jwt_read_unverified(struct slice token, struct arena *memory, struct jwt_claims *claims)
+{
+    text_split(&token, '.');
+    struct slice payload = text_split(&token, '.');
+    struct buf json = {0};
+    json_t *object = token.len && text_from_base64(&json, payload)
+                         ? json_loadb((const char *)json.data, json.len, 0, NULL)
+                         : NULL;
+    const char *user;
+    double revision;
+    double expires_s = (double)INT32_MAX * INT16_MAX;
+    bool valid = object &&
+                 json_unpack(object, "{ss sF s?F}", "username", &user, "revision", &revision, "exp",
+                             &expires_s) == 0 &&
+                 fabs(revision) < (double)INT64_MAX && fabs(expires_s) < (double)INT64_MAX;
+    if (valid)
+        *claims = (struct jwt_claims){arena_dup(memory, slice_of_string(user)), (int64_t)revision,
+                                      (int64_t)expires_s};
+    json_decref(object);
+    buf_fini(&json);
+    return valid;
+}
+
 /* The token's own header is not consulted: only the configured method is ever tried. */
 bool jwt_verify(const struct jwt *j, struct slice token, struct arena *memory,
                 struct jwt_claims *claims)
@@ -196,21 +220,22 @@ bool jwt_verify(const struct jwt *j, struct slice token, struct arena *memory,
     struct slice header = text_split(&rest, '.');
     struct slice payload = text_split(&rest, '.');
     struct buf signature = {0};
-    struct buf json = {0};
     bool valid = rest.len && text_from_base64(&signature, rest) &&
-                 signed_by_us(j, slice_of(token.data, header.len + 1 + payload.len), &signature) &&
-                 text_from_base64(&json, payload);
-    json_t *object = valid ? json_loadb((const char *)json.data, json.len, 0, NULL) : NULL;
-    const char *user;
-    double revision;
-    double expires_s = (double)INT32_MAX * INT16_MAX;
-    valid = object && json_unpack(object, "{ss sF s?F}", "username", &user, "revision", &revision,
-                                  "exp", &expires_s) == 0;
-    if (valid)
-        *claims = (struct jwt_claims){arena_dup(memory, slice_of_string(user)), (int64_t)revision,
-                                      (int64_t)expires_s};
-    json_decref(object);
+                 signed_by_us(j, slice_of(token.data, header.len + 1 + payload.len), &signature);
     buf_fini(&signature);
-    buf_fini(&json);
-    return valid;
+    return valid && jwt_read_unverified(token, memory, claims);
+}
+
+void jwt_write_verifying_key(const struct jwt *j, struct buf *out)
+{
+    size_t len = 0;
+    if (j->key_type == EVP_PKEY_HMAC) {
+        EVP_PKEY_get_raw_private_key(j->key, NULL, &len);
+        EVP_PKEY_get_raw_private_key(j->key, buf_extend(out, len), &len);
+        return;
+    }
+    uint8_t *der = NULL;
+    int der_len = i2d_PUBKEY(j->key, &der);
+    buf_append(out, slice_of(der, (size_t)MAX(der_len, 0)));
+    OPENSSL_free(der);
 }

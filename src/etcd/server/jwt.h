@@ -33,3 +33,7 @@ bool jwt_sign(const struct jwt *j, const struct jwt_claims *claims, struct buf *
 /* Does not look at the time. */
 bool jwt_verify(const struct jwt *j, struct slice token, struct arena *memory,
                 struct jwt_claims *claims);
+/* Whom it claims to be from, whoever has signed it. False if it is no JWT. */
+bool jwt_read_unverified(struct slice token, struct arena *memory, struct jwt_claims *claims);
+/* The same for a private key and its public one. It is secret if the method is HS. */
+void jwt_write_verifying_key(const struct jwt *j, struct buf *out);

@@ -1,7 +1,7 @@
 /* A session that lived on in the legacy cluster would outlast a rollback, and its client would go
  * on believing in ephemerals that it has since made here. So each is resumed there, and closed. */
 #include "base/memory.h"
-#include "zk/legacy/legacy.h"
+#include "zk/legacy/logins.h"
 
 enum {
     AT_ONCE = 8, /* well within maxClientCnxns */
@@ -11,6 +11,7 @@ enum {
 struct evictor {
     struct zk_eviction *eviction;
     struct connection *connection;
+    struct zk_source_login *login;
     struct timer timer;
     int64_t session; /* 0: it has nothing left to do */
     size_t member;
@@ -26,6 +27,7 @@ struct zk_eviction {
 
 static void hang_up(struct evictor *e)
 {
+    zk_source_login_cancel(&e->login);
     if (e->connection)
         connection_close(e->connection);
     e->connection = NULL;
@@ -38,6 +40,14 @@ static void take_next(struct evictor *e)
     e->session = jute_read_long(&e->eviction->waiting);
     if (e->session)
         timer_start(&e->timer, 0);
+}
+
+static void close_session(struct connection *connection)
+{
+    size_t start = jute_begin_buffer(&connection->out);
+    zk_request_header_encode(&connection->out, &(struct zk_request_header){1, ZK_OP_CLOSE_SESSION});
+    jute_end_buffer(&connection->out, start);
+    connection_send(connection);
 }
 
 static size_t received(struct connection *connection, struct slice bytes)
@@ -55,10 +65,7 @@ static size_t received(struct connection *connection, struct slice bytes)
         return bytes.len;
     }
     e->attached = true;
-    size_t start = jute_begin_buffer(&connection->out);
-    zk_request_header_encode(&connection->out, &(struct zk_request_header){1, ZK_OP_CLOSE_SESSION});
-    jute_end_buffer(&connection->out, start);
-    connection_send(connection);
+    zk_source_login_start(&e->login, e->eviction->z, e->member, connection, close_session);
     return bytes.len - rest.len;
 }
 

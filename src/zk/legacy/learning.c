@@ -2,8 +2,7 @@
  * are in place at the flip; kinds of nodes and changes of ACLs become news for the mirror. */
 #include "base/memory.h"
 #include "base/random.h"
-#include "base/text.h"
-#include "zk/legacy/legacy.h"
+#include "zk/legacy/logins.h"
 #include "zk/model/internal.h"
 
 static struct legacy *legacy_of(const struct zk_client *c)
@@ -21,6 +20,7 @@ static struct slice path_of(const void *hint)
 void zk_learning_init(struct zk_legacy *z, uint64_t seed)
 {
     map_init(&z->kinds, path_of, seed);
+    zk_logins_init(z, seed);
 }
 
 void zk_learning_fini(struct zk_legacy *z)
@@ -29,6 +29,7 @@ void zk_learning_fini(struct zk_legacy *z)
     map_for_each (hint, &z->kinds)
         free(hint);
     map_fini(&z->kinds);
+    zk_logins_fini(z);
 }
 
 static void tell(struct legacy *l, const struct zk_hint *hint)
@@ -189,60 +190,11 @@ static void learn_read(struct zk_client *c, int32_t opcode, struct jute_reader *
         sample(c, read.path, body);
 }
 
-/* ---- Identities ---- */
-
-/* Takes one NAME=VALUE off a DIGEST-MD5 response, and undoes the value's quoting. */
-static struct slice take_directive(struct slice *text, struct buf *value)
-{
-    struct slice name = text_trim(text_split(text, '='));
-    bool quoted = false;
-    size_t at = 0;
-    for (value->len = 0; at < text->len && (quoted || text->data[at] != ','); at++) {
-        if (text->data[at] == '"') {
-            quoted = !quoted;
-            continue;
-        }
-        at += quoted && text->data[at] == '\\' && at + 1 < text->len;
-        jute_write_byte(value, text->data[at]);
-    }
-    *text = slice_skip(*text, MIN(at + 1, text->len));
-    return name;
-}
-
-/* Only the server's proof, `rspauth`, shows that it has accepted the name. */
-static bool learn_sasl(struct zk_client *c, struct slice token, struct slice answer)
-{
-    if (!slice_starts_with(answer, SLICE("rspauth=")))
-        return !token.len; /* the first step of DIGEST-MD5 is empty, and Kerberos is opaque */
-    struct buf value = {0};
-    struct buf user = {0};
-    size_t names = 0;
-    while (token.len) {
-        if (slice_equal(take_directive(&token, &value), SLICE("username"))) {
-            buf_swap(&user, &value);
-            names++;
-        }
-    }
-    bool learnt = names == 1 && zk_add_sasl_identity(c, buf_slice(&user));
-    buf_fini(&value);
-    buf_fini(&user);
-    return learnt;
-}
-
-static bool learn_auth(struct zk_client *c, struct jute_reader *in)
-{
-    struct zk_auth_request r;
-    if (!zk_auth_request_decode(in, &r))
-        return false;
-    return slice_equal(r.scheme, SLICE("digest"))
-               ? zk_add_digest(c, r.credentials)
-               : slice_equal(r.scheme, SLICE("ip")) || slice_equal(r.scheme, SLICE("x509"));
-}
-
 /* ---- Requests and replies ---- */
 
 void zk_learn_request(struct zk_client *c, int32_t opcode, struct slice body, struct buf *kept)
 {
+    zk_rights_judge(c, opcode, body, kept);
     if (opcode == ZK_OP_SET_WATCHES || opcode == ZK_OP_SET_WATCHES2)
         learn_restored_watches(c, opcode, body);
     else if (opcode == ZK_OP_MULTI || opcode == ZK_OP_CREATE_CONTAINER ||
@@ -254,12 +206,24 @@ void zk_learn_request(struct zk_client *c, int32_t opcode, struct slice body, st
         buf_append(kept, body);
 }
 
-bool zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
+/* A multi that fails says so only in its parts. */
+static bool was_carried_out(int32_t opcode, int32_t code, struct slice body)
+{
+    struct jute_reader in = jute_reader_of(body, NULL);
+    struct zk_multi_header first;
+    return code == ZK_OK && (opcode != ZK_OP_MULTI ||
+                             (zk_multi_header_decode(&in, &first) && first.type != ZK_OP_ERROR));
+}
+
+void zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
                     const struct zk_reply_header *reply, struct slice body)
 {
     struct jute_reader request = jute_reader_of(kept, NULL);
     struct jute_reader in = jute_reader_of(body, NULL);
     struct buf ignored = {0};
+    zk_rights_compare(c, &request, was_carried_out(opcode, reply->err, body));
+    if (opcode != ZK_OP_AUTH && opcode != ZK_OP_SASL)
+        zk_login_served(c, reply->err);
     if (opcode == ZK_OP_EXISTS || opcode == ZK_OP_GET_DATA || opcode == ZK_OP_GET_CHILDREN ||
         opcode == ZK_OP_GET_CHILDREN2)
         learn_read(c, opcode, &request, reply->err, body);
@@ -267,7 +231,7 @@ bool zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
              (reply->err == ZK_NO_NODE && (opcode == ZK_OP_CREATE || opcode == ZK_OP_CREATE2)))
         advice_count(&legacy_of(c)->advice, jute_read_buffer(&request), ADVICE_PARENT_CHECK);
     else if (reply->err != ZK_OK)
-        return true;
+        return;
     else if (opcode == ZK_OP_ADD_WATCH || opcode == ZK_OP_REMOVE_WATCHES)
         zk_edit_watch(c, opcode, &request, &ignored);
     else if (opcode == ZK_OP_CREATE_CONTAINER || opcode == ZK_OP_CREATE_TTL)
@@ -277,9 +241,8 @@ bool zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
     else if (opcode == ZK_OP_SET_ACL)
         tell(legacy_of(c), &(struct zk_hint){.path = jute_read_buffer(&request)});
     else if (opcode == ZK_OP_AUTH)
-        return learn_auth(c, &request);
+        zk_login_by_auth(c, request.rest);
     else if (opcode == ZK_OP_SASL)
-        return learn_sasl(c, jute_read_buffer(&request), jute_read_buffer(&in));
+        zk_login_by_sasl(c, jute_read_buffer(&request), jute_read_buffer(&in));
     buf_fini(&ignored);
-    return true;
 }

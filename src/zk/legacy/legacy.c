@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "zk/dataset.h"
+#include "zk/legacy/logins.h"
 
 bool zk_take_frame(struct slice *bytes, struct slice *frame, bool *too_large)
 {
@@ -70,6 +71,7 @@ enum status zk_legacy_open(struct zk_server *s, struct error *err)
         .flush = zk_relay_flush,
         .drained = zk_relay_drained,
         .write_census = zk_relay_write_census,
+        .write_logins = zk_logins_write,
         .retell = zk_retell_kinds,
         .mirror_start = mirror_start,
         .mirror_stop = mirror_stop,

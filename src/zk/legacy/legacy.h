@@ -18,6 +18,7 @@ struct zk_legacy {
     uint64_t held_since_ms;
     struct map away;  /* absences.c's */
     struct map kinds; /* of struct zk_hint, by path */
+    struct zk_logins *logins;
     struct zk_mirror *mirror;
     struct zk_survey *survey;
     struct zk_reverse *reverse;
@@ -43,6 +44,8 @@ bool zk_take_frame(struct slice *bytes, struct slice *frame, bool *too_large);
 bool zk_relay_frame(struct zk_client *c, struct slice frame);
 /* Resumes whichever side has been waiting for the other. */
 void zk_relay_continue(struct zk_client *c);
+/* Puts whoAmI among its requests, for zk_login_described. False if that has to wait. */
+bool zk_relay_ask_who(struct zk_client *c);
 /* Harmless on a client that has no relay. */
 void zk_relay_end(struct zk_client *c);
 void zk_relay_mode_changed(struct legacy *l, enum relay_mode before);
@@ -64,8 +67,7 @@ void zk_learning_init(struct zk_legacy *z, uint64_t seed);
 void zk_learning_fini(struct zk_legacy *z);
 /* Appends to `kept` what zk_learn_reply will need of the request's body. */
 void zk_learn_request(struct zk_client *c, int32_t opcode, struct slice body, struct buf *kept);
-/* False if the connection now has an identity that could not be learnt. */
-bool zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
+void zk_learn_reply(struct zk_client *c, int32_t opcode, struct slice kept,
                     const struct zk_reply_header *reply, struct slice body);
 void zk_retell_kinds(struct legacy *l);
 
@@ -98,7 +100,9 @@ struct zk_link {
     struct timer timer;
     struct spool tags;
     size_t member;
-    int64_t session; /* 0 until it is open */
+    int64_t session;         /* 0 until it is open */
+    int64_t offered_session; /* from the handshake on */
+    struct zk_source_login *login;
     int32_t xid;
     size_t request_start;
     uint64_t heard_ms;

@@ -1,10 +1,11 @@
 #include <stdarg.h>
 
-#include "zk/legacy/legacy.h"
+#include "zk/legacy/logins.h"
 
 enum {
     SESSION_MS = 30000,
-    PING_MS = 1000
+    PING_MS = 1000,
+    REFUSED_RETRY_MS = 2000, /* each try leaves a session behind, and may ask a KDC */
 };
 
 void zk_write_acl(struct buf *out, struct slice acl)
@@ -47,9 +48,7 @@ struct buf *zk_link_begin(struct zk_link *link, enum zk_opcode opcode, struct sl
     spool_end(&link->tags);
     link->xid = link->xid % (INT32_MAX - 1) + 1;
     link->request_start = jute_begin_buffer(out);
-    int32_t xid = opcode == ZK_OP_PING   ? ZK_XID_PING
-                  : opcode == ZK_OP_AUTH ? ZK_XID_AUTH
-                                         : link->xid;
+    int32_t xid = opcode == ZK_OP_PING ? ZK_XID_PING : link->xid;
     zk_request_header_encode(out, &(struct zk_request_header){xid, opcode});
     return out;
 }
@@ -72,6 +71,7 @@ void zk_link_ask(struct zk_link *link, enum zk_opcode opcode, struct slice tag, 
 
 static void disconnect(struct zk_link *link)
 {
+    zk_source_login_cancel(&link->login);
     if (link->connection && link->session) {
         zk_link_begin(link, ZK_OP_CLOSE_SESSION, SLICE(""));
         zk_link_send(link);
@@ -80,7 +80,7 @@ static void disconnect(struct zk_link *link)
         connection_close(link->connection);
     }
     link->connection = NULL;
-    link->session = 0;
+    link->session = link->offered_session = 0;
     spool_fini(&link->tags);
 }
 
@@ -94,29 +94,29 @@ void zk_link_fail(struct zk_link *link, const char *format, ...)
     struct legacy *l = &link->z->legacy;
     legacy_note_trouble(l, "%s: %s",
                         address_format(&l->options->members[link->member].address).text, why);
+    bool was_logging_in = link->offered_session && !link->session;
     disconnect(link);
-    timer_start(&link->timer, LEGACY_RETRY_MS);
+    timer_start(&link->timer, was_logging_in ? REFUSED_RETRY_MS : LEGACY_RETRY_MS);
     link->ops->lost(link);
+}
+
+static void logged_in(struct connection *connection)
+{
+    struct zk_link *link = connection->owner;
+    link->session = link->offered_session;
+    link->heard_ms = legacy_now_ms(&link->z->legacy);
+    link->ops->caught_up(link);
 }
 
 static void take_handshake(struct zk_link *link, struct jute_reader *in)
 {
-    const struct legacy_options *o = link->z->legacy.options;
     struct zk_connect_response response;
     if (!zk_connect_response_decode(in, &response) || !response.session_id) {
         zk_link_fail(link, "it does not answer as ZooKeeper does");
         return;
     }
-    link->session = response.session_id;
-    if (o->user) {
-        struct buf credentials = {0};
-        buf_printf(&credentials, "%s:%s", o->user, o->password);
-        zk_auth_request_encode(
-            zk_link_begin(link, ZK_OP_AUTH, SLICE("")),
-            &(struct zk_auth_request){0, SLICE("digest"), buf_slice(&credentials)});
-        zk_link_send(link);
-        buf_fini(&credentials);
-    }
+    link->offered_session = response.session_id;
+    zk_source_login_start(&link->login, link->z, link->member, link->connection, logged_in);
 }
 
 static void take_reply(struct zk_link *link, struct jute_reader *in)
@@ -131,7 +131,8 @@ static void take_reply(struct zk_link *link, struct jute_reader *in)
         if (link->ops->notified)
             link->ops->notified(link, &event);
     } else if (header.err == ZK_AUTH_REQUIRED || header.err == ZK_AUTH_FAILED) {
-        zk_link_fail(link, "it requires a login that --zk-source-user does not give");
+        zk_link_fail(link, "it requires a login: give --zk-source-jaas-file for SASL, "
+                           "--zk-source-user for a digest, or --zk-source-cert-file");
     } else {
         struct buf tag = {0}; /* a copy, since the answer may lead to more requests */
         buf_set(&tag, spool_take(&link->tags));
@@ -148,7 +149,8 @@ static size_t received(struct connection *connection, struct slice bytes)
     struct slice frame;
     bool too_large = false;
     link->heard_ms = legacy_now_ms(&link->z->legacy);
-    while (link->connection == connection && zk_take_frame(&rest, &frame, &too_large)) {
+    while (link->connection == connection && !link->login &&
+           zk_take_frame(&rest, &frame, &too_large)) {
         struct jute_reader in = jute_reader_of(frame, NULL);
         if (link->session)
             take_reply(link, &in);
@@ -183,8 +185,9 @@ static void tick(struct timer *timer)
         link->heard_ms = legacy_now_ms(l);
         zk_write_connect(&link->connection->out, 0, SESSION_MS);
         connection_send(link->connection);
-    } else if (silent_ms > (link->session ? LEGACY_SILENCE_MS : ZK_LEGACY_CONNECT_MS)) {
-        zk_link_fail(link, "it does not answer");
+    } else if (silent_ms > (link->offered_session ? LEGACY_SILENCE_MS : ZK_LEGACY_CONNECT_MS)) {
+        zk_link_fail(link, link->login ? "it, or the KDC, does not answer our login"
+                                       : "it does not answer");
     } else if (link->session) {
         zk_link_begin(link, ZK_OP_PING, SLICE(""));
         zk_link_send(link);

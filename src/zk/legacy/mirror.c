@@ -287,7 +287,8 @@ static void report_obstacles(const struct zk_mirror *m, enum zk_obstacle kind, c
             first = obstacle;
     if (first)
         findings_add(f, &f->blockers,
-                     "%.*s and %zu more %s: --zk-source-user must be the source's super user",
+                     "%.*s and %zu more %s: --zk-source-user or --zk-source-jaas-file must name "
+                     "the source's super user",
                      SLICE_ARG(first->key), count - 1, what);
 }
 

@@ -4,7 +4,7 @@
  * answering could not know that its session had moved. */
 #include "base/memory.h"
 #include "base/random.h"
-#include "zk/legacy/legacy.h"
+#include "zk/legacy/logins.h"
 
 enum {
     REQUESTS_IN_FLIGHT = 1000,
@@ -29,7 +29,6 @@ struct zk_relay {
     struct spool asked; /* each unanswered request's opcode, and what learning keeps of it */
     size_t asked_count;
     int64_t flush_zxid;
-    bool unknown_identity;
     bool may_own_ephemerals; /* or has owned one, or has been closed */
     bool unexamined;         /* it has been resumed, so only a whole copy can say */
     uint64_t attached_ms, heard_ms;
@@ -97,6 +96,22 @@ static void ask_for_zxid(struct zk_relay *r)
     connection_send(r->upstream);
 }
 
+bool zk_relay_ask_who(struct zk_client *c)
+{
+    struct zk_relay *r = c->relay;
+    if (r->state != RELAY_PASSING)
+        return false;
+    size_t start = jute_begin_buffer(&r->upstream->out);
+    zk_request_header_encode(&r->upstream->out,
+                             &(struct zk_request_header){OWN_XID, ZK_OP_WHO_AM_I});
+    jute_end_buffer(&r->upstream->out, start);
+    connection_send(r->upstream);
+    jute_write_int(spool_begin(&r->asked), ZK_OP_WHO_AM_I);
+    spool_end(&r->asked);
+    r->asked_count++;
+    return true;
+}
+
 static void take_handshake(struct zk_relay *r, struct slice frame)
 {
     struct zk_client *c = r->client;
@@ -148,6 +163,10 @@ static void take_reply(struct zk_relay *r, struct slice frame)
     struct jute_reader asked = jute_reader_of(spool_take(&r->asked), NULL);
     int32_t opcode = jute_read_int(&asked);
     r->asked_count--;
+    if (opcode == ZK_OP_WHO_AM_I && !asked.rest.len) { /* of a client's own, something is kept */
+        zk_login_described(c, in.rest);
+        return;
+    }
     if (opcode == ZK_OP_NOTIFICATION && header.xid >= OWN_XID - 1) {
         if (r->state == RELAY_FLUSHING && !r->asked_count && header.zxid >= r->flush_zxid)
             r->state = RELAY_FLUSHED;
@@ -160,8 +179,8 @@ static void take_reply(struct zk_relay *r, struct slice frame)
     c->server->counters.sent++;
     if (opcode == ZK_OP_CLOSE_SESSION)
         zk_client_close(c);
-    else if (!zk_learn_reply(c, opcode, asked.rest, &header, in.rest) && c->relay)
-        r->unknown_identity = true;
+    else
+        zk_learn_reply(c, opcode, asked.rest, &header, in.rest);
 }
 
 static size_t received(struct connection *upstream, struct slice bytes)
@@ -322,7 +341,7 @@ static struct zk_client *client_at(const struct list *link)
 static void flip(struct zk_client *c)
 {
     const struct zk_session *s = zk_find_session(c->server->tree, c->session);
-    bool carried = c->relay->state == RELAY_FLUSHED && !c->relay->unknown_identity && s &&
+    bool carried = c->relay->state == RELAY_FLUSHED && zk_login_is_known(c) && s &&
                    s->applied.attachment == c->attachment;
     zk_relay_end(c);
     c->confirmed_ms = legacy_of(c)->held_since_ms; /* every deadline has restarted since */

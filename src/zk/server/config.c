@@ -73,6 +73,8 @@ const struct setting zk_settings[] = {
     {"zk-kerberos-strip-realm", SETTING_BOOL, AT(strip_kerberos_realm), NULL, "likewise", NULL, 0,
      0},
     LEGACY_SETTINGS("zk-source", struct zk_config, "HOSTS"),
+    {"zk-source-jaas-file", SETTING_TEXT, AT(source_jaas_file), "FILE",
+     "our SASL login there, in its Client section", NULL, 0, 0},
     {0},
 };
 
@@ -172,7 +174,7 @@ static enum status configure_authentication(struct settings *s, struct error *er
         return ST_OK;
     struct jaas *jaas = arena_alloc(s->memory, sizeof *jaas);
     c->jaas = jaas;
-    if (jaas_read(jaas, c->jaas_file, s->memory, err) != ST_OK)
+    if (jaas_read(jaas, c->jaas_file, "Server", s->memory, err) != ST_OK)
         return err->status;
     return zk_sasl_prepare(jaas, err) ? error_wrap(err, "%s", c->jaas_file) : ST_OK;
 }
@@ -182,6 +184,7 @@ enum status zk_configure(struct settings *s, struct error *err)
     struct zk_config *c = s->values;
     if ((c->zoo_cfg && zk_read_zoo_cfg(s, c->zoo_cfg, err)) || configure_addresses(s, err) ||
         configure_sessions(c, err) || configure_tls(c, err) || configure_authentication(s, err) ||
+        zk_sasl_configure_source(c, s->memory, err) ||
         legacy_configure(&c->legacy, "--zk-source", s->memory, err))
         return err->status;
     return ST_OK;

@@ -34,11 +34,12 @@ struct zk_config {
     bool strip_kerberos_realm;
 
     struct legacy_options legacy;
+    const char *source_jaas_file;
 
     /* Worked out by zk_configure. A port of 0 is a listener that is off. */
     struct address plain_address, tls_address, admin_server_address;
     const char *client_address;
-    const struct jaas *jaas;
+    const struct jaas *jaas, *source_jaas;
 };
 
 extern const struct setting zk_settings[];
@@ -50,3 +51,4 @@ enum status zk_configure(struct settings *s, struct error *err);
 enum status zk_read_zoo_cfg(struct settings *s, const char *path, struct error *err);
 /* sasl.c: on the main thread, before any other has started. */
 enum status zk_sasl_prepare(const struct jaas *jaas, struct error *err);
+enum status zk_sasl_configure_source(struct zk_config *c, struct arena *memory, struct error *err);

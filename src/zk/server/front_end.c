@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "zk/legacy/legacy.h"
+#include "zk/legacy/logins.h"
 
 static struct zk_server *server_of(struct front_end *f)
 {
@@ -19,6 +19,7 @@ static void close_server(struct front_end *f)
     zk_end_downloads(s);
     http_server_close(s->admin_server);
     zk_clients_close(s);
+    zk_logins_close(f->legacy);
     timer_stop(&s->renewal_timer);
 }
 

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "zk/server/server.h"
 
-static bool has_identity(const struct zk_client *c, struct slice scheme, const struct slice *id)
+bool zk_has_identity(const struct zk_client *c, struct slice scheme, const struct slice *id)
 {
     struct jute_reader in = jute_reader_of(buf_slice(&c->identities), NULL);
     struct zk_id held;
@@ -18,7 +18,7 @@ static bool has_identity(const struct zk_client *c, struct slice scheme, const s
 
 bool zk_add_identity(struct zk_client *c, const char *scheme, struct slice id)
 {
-    if (has_identity(c, slice_of_string(scheme), &id))
+    if (zk_has_identity(c, slice_of_string(scheme), &id))
         return true;
     if (c->identities.len + id.len > ZK_IDENTITY_BYTES_MAX)
         return false;
@@ -96,7 +96,7 @@ bool zk_authenticated_enough(const struct zk_client *c)
     if (!required)
         return true;
     for (struct slice schemes = slice_of_string(required); schemes.len;)
-        if (has_identity(c, text_trim(text_split(&schemes, ',')), NULL))
+        if (zk_has_identity(c, text_trim(text_split(&schemes, ',')), NULL))
             return true;
     return false;
 }

@@ -67,10 +67,10 @@ static bool read_module(struct lexer *l, struct buf *options)
     return l->mark == ';';
 }
 
-static bool read_sections(struct lexer *l, struct buf *options)
+static bool read_sections(struct lexer *l, const char *section, struct buf *options)
 {
     while (next(l) == 'w') {
-        bool wanted = strcmp(l->word, "Server") == 0;
+        bool wanted = strcmp(l->word, section) == 0;
         if (next(l) != '{')
             return false;
         while (next(l) == 'w')
@@ -90,19 +90,20 @@ static size_t line_of(const char *text, const char *at)
     return line;
 }
 
-enum status jaas_read(struct jaas *j, const char *path, struct arena *memory, struct error *err)
+enum status jaas_read(struct jaas *j, const char *path, const char *section, struct arena *memory,
+                      struct error *err)
 {
     struct buf text = {0};
     struct buf options = {0};
     enum status status = file_read_text(path, FILE_BYTES_MAX, &text, err);
     struct lexer l = {.at = (const char *)text.data, .word = "", .memory = memory};
-    if (status == ST_OK && !read_sections(&l, &options))
+    if (status == ST_OK && !read_sections(&l, section, &options))
         status = error_set(err, ST_INVALID,
-                           "%s:%zu: not JAAS, which is: Server { CLASS required NAME=\"VALUE\"; };",
-                           path, line_of((const char *)text.data, l.at));
+                           "%s:%zu: not JAAS, which is: %s { CLASS required NAME=\"VALUE\"; };",
+                           path, line_of((const char *)text.data, l.at), section);
     else if (status == ST_OK && !options.len)
-        status =
-            error_set(err, ST_INVALID, "%s has no Server section with users or a principal", path);
+        status = error_set(err, ST_INVALID, "%s has no %s section with users or a principal", path,
+                           section);
     j->options = (struct assignment *)arena_dup(memory, buf_slice(&options)).data;
     j->count = options.len / sizeof *j->options;
     buf_fini(&text);

@@ -1,4 +1,4 @@
-/* The Server section of a JAAS file. */
+/* One section of a JAAS file. */
 #pragma once
 
 #include "base/settings.h"
@@ -8,6 +8,8 @@ struct jaas {
     size_t count;
 };
 
-enum status jaas_read(struct jaas *j, const char *path, struct arena *memory, struct error *err);
+/* `section` is "Server" or "Client". */
+enum status jaas_read(struct jaas *j, const char *path, const char *section, struct arena *memory,
+                      struct error *err);
 /* NULL if absent. */
 const char *jaas_option(const struct jaas *j, const char *name);

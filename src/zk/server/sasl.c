@@ -86,6 +86,7 @@ static void start_library(void)
                                                 {SASL_CB_LIST_END, NULL, NULL}};
     if (sasl_server_init(callbacks, PLUGIN) == SASL_OK)
         sasl_auxprop_add_plugin(PLUGIN, describe_plugin);
+    sasl_client_init(callbacks);
 }
 
 static const char *mechanism_of(const struct jaas *jaas)
@@ -94,30 +95,26 @@ static const char *mechanism_of(const struct jaas *jaas)
 }
 
 /* Kerberos reads its keytab's name from the environment, so a process has only one. */
-static enum status use_keytab(const struct jaas *jaas, struct error *err)
+static enum status use_keytab(const struct jaas *jaas, const char *our_variable,
+                              const char *its_variable, struct error *err)
 {
     const char *keytab = jaas_option(jaas, "keyTab");
-    const char *earlier = getenv("OXBRIDGE_KEYTAB");
+    const char *earlier = getenv(our_variable);
     if (!keytab || access(keytab, R_OK) != 0)
         return error_set(err, ST_INVALID, "Kerberos needs a keyTab that can be read, and has %s",
                          keytab ? keytab : "none");
-    if (!principal_of(jaas_option(jaas, "principal")).host.len)
-        return error_set(err, ST_INVALID,
-                         "the principal must be SERVICE/HOST, as clients will ask for it");
     if (earlier && strcmp(earlier, keytab) != 0)
         return error_set(err, ST_INVALID,
                          "all keyspaces of a process must use one keytab, not %s and %s", earlier,
                          keytab);
-    setenv("OXBRIDGE_KEYTAB", keytab, 1);
-    setenv("KRB5_KTNAME", keytab, 1);
+    setenv(our_variable, keytab, 1);
+    setenv(its_variable, keytab, 1);
     return ST_OK;
 }
 
-enum status zk_sasl_prepare(const struct jaas *jaas, struct error *err)
+static enum status find_mechanism(const struct jaas *jaas, struct error *err)
 {
     static uv_once_t once = UV_ONCE_INIT;
-    if (jaas_option(jaas, "principal") && use_keytab(jaas, err) != ST_OK)
-        return err->status;
     uv_once(&once, start_library);
     for (const char **name = sasl_global_listmech(); name && *name; name++)
         if (strcmp(*name, mechanism_of(jaas)) == 0)
@@ -126,6 +123,43 @@ enum status zk_sasl_prepare(const struct jaas *jaas, struct error *err)
         err, ST_INVALID,
         "Cyrus SASL lacks %s: install libsasl2-modules and libsasl2-modules-gssapi-mit",
         mechanism_of(jaas));
+}
+
+enum status zk_sasl_prepare(const struct jaas *jaas, struct error *err)
+{
+    const char *principal = jaas_option(jaas, "principal");
+    if (principal && use_keytab(jaas, "OXBRIDGE_KEYTAB", "KRB5_KTNAME", err) != ST_OK)
+        return err->status;
+    if (principal && !principal_of(principal).host.len)
+        return error_set(err, ST_INVALID,
+                         "the principal must be SERVICE/HOST, as clients will ask for it");
+    return find_mechanism(jaas, err);
+}
+
+static enum status prepare_client(const struct jaas *jaas, struct error *err)
+{
+    if (!jaas_option(jaas, "principal"))
+        return jaas_option(jaas, "username") && jaas_option(jaas, "password")
+                   ? ST_OK
+                   : error_set(err, ST_INVALID,
+                               "its Client section needs a username and a password, or a principal "
+                               "and a keyTab");
+    if (use_keytab(jaas, "OXBRIDGE_CLIENT_KEYTAB", "KRB5_CLIENT_KTNAME", err) != ST_OK)
+        return err->status;
+    /* Or it would use, or replace, a person's tickets. */
+    setenv("KRB5CCNAME", "MEMORY:oxbridge", 1);
+    return find_mechanism(jaas, err);
+}
+
+enum status zk_sasl_configure_source(struct zk_config *c, struct arena *memory, struct error *err)
+{
+    if (!c->source_jaas_file)
+        return ST_OK;
+    struct jaas *jaas = arena_alloc(memory, sizeof *jaas);
+    c->source_jaas = jaas;
+    if (jaas_read(jaas, c->source_jaas_file, "Client", memory, err) != ST_OK)
+        return err->status;
+    return prepare_client(jaas, err) ? error_wrap(err, "%s", c->source_jaas_file) : ST_OK;
 }
 
 /* ---- An exchange ---- */
@@ -178,7 +212,7 @@ static bool take_identity(struct zk_client *c)
     return zk_add_sasl_identity(c, name);
 }
 
-static int step(struct zk_client *c, struct slice token, struct slice *reply)
+static int step(struct zk_client *c, struct slice token, struct slice *reply, struct error *why)
 {
     const char *bytes = NULL;
     unsigned len = 0;
@@ -191,11 +225,19 @@ static int step(struct zk_client *c, struct slice token, struct slice *reply)
         result = SASL_FAIL;
     if (result < 0) {
         *reply = (struct slice){0};
-        log_warning("%s has failed SASL: %s", address_format(&c->remote).text,
-                    c->sasl->connection ? sasl_errdetail(c->sasl->connection)
-                                        : sasl_errstring(result, NULL, NULL));
+        error_set(why, ST_INVALID, "%s",
+                  c->sasl->connection ? sasl_errdetail(c->sasl->connection)
+                                      : sasl_errstring(result, NULL, NULL));
     }
     return result;
+}
+
+enum zk_sasl_outcome zk_sasl_overhear(struct zk_client *c, struct slice token, struct error *why)
+{
+    struct slice unsent;
+    int result = step(c, token, &unsent, why);
+    arena_reset(&c->server->scratch);
+    return result < 0 ? ZK_SASL_FAILED : result == SASL_OK ? ZK_SASL_PASSED : ZK_SASL_GOES_ON;
 }
 
 /* Without a JAAS file the answer is a null token and no error, as it is from ZooKeeper. */
@@ -203,7 +245,10 @@ void zk_sasl_step(struct zk_client *c, int32_t xid, struct jute_reader *in)
 {
     const struct zk_config *config = c->server->config;
     struct slice reply = {0};
-    bool failed = config->jaas && step(c, jute_read_buffer(in), &reply) < 0;
+    struct error why;
+    bool failed = config->jaas && step(c, jute_read_buffer(in), &reply, &why) < 0;
+    if (failed)
+        log_warning("%s has failed SASL: %s", address_format(&c->remote).text, why.message);
     bool required = config->required_schemes && strstr(config->required_schemes, "sasl");
     size_t start = zk_reply_begin(c, xid, 0);
     struct buf *out = &c->connection->out;

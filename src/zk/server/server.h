@@ -45,6 +45,7 @@ struct zk_client {
     int64_t established_ms;
     struct buf identities; /* an encoded vector of zk_id */
     struct zk_sasl *sasl;
+    unsigned login;         /* the flags of legacy/logins.c */
     struct zk_relay *relay; /* while the legacy cluster answers it */
 
     struct list requests; /* unanswered, in order */
@@ -187,6 +188,8 @@ enum zk_code zk_edit_watch(struct zk_client *c, int32_t opcode, struct jute_read
 /* identities.c */
 
 void zk_identify(struct zk_client *c);
+/* With a NULL `id`, any of that scheme. */
+bool zk_has_identity(const struct zk_client *c, struct slice scheme, const struct slice *id);
 /* False past the limit. */
 bool zk_add_identity(struct zk_client *c, const char *scheme, struct slice id);
 /* From USER:PASSWORD. */
@@ -200,6 +203,13 @@ enum zk_code zk_who_am_i(struct zk_client *c, int32_t opcode, struct jute_reader
 /* sasl.c */
 
 void zk_sasl_step(struct zk_client *c, int32_t xid, struct jute_reader *in);
+enum zk_sasl_outcome {
+    ZK_SASL_GOES_ON,
+    ZK_SASL_PASSED,
+    ZK_SASL_FAILED
+};
+/* A step of a login that another server answers. It needs a JAAS file. */
+enum zk_sasl_outcome zk_sasl_overhear(struct zk_client *c, struct slice token, struct error *why);
 void zk_sasl_free(struct zk_sasl *sasl);
 
 /* admin_server.c */

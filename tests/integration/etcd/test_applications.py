@@ -56,7 +56,7 @@ def test_etcdctl_check_perf(serve, soak):
 
 
 class Kubernetes(Process):
-    def __init__(self, etcd, directory):
+    def __init__(self, etcd, directory, more_flags=None):
         if not shutil.which("micromamba"):
             pytest.skip("KUBERNETES IS MISSING: scripts/test installs it if micromamba is on PATH")
         self.programs = (
@@ -80,6 +80,7 @@ class Kubernetes(Process):
             "authorization-mode": "AlwaysAllow",
             "etcd-compaction-interval": "10s",
             "event-ttl": "3s",
+            **(more_flags or {}),
         }
         argv = [
             self.programs / "kube-apiserver",

@@ -1,8 +1,6 @@
 """What blocks a cutover, what a comparison repairs, and what the commands refuse."""
 
-import hashlib
 import json
-import re
 
 import pytest
 
@@ -12,7 +10,6 @@ from harness.etcd import Client, Etcd, etcdctl, http_get, post
 from harness.jute import Session, acls, blob, i32
 from serve.test_start import refusal as refusal_to_serve
 from zookeeper.test_differential import auth
-from zookeeper.test_java import DIGEST_MODULE, jaas
 
 from .sources import Source, cut_over, migrate, refusal, wait_for
 
@@ -198,41 +195,6 @@ def test_the_relay_names_only_proxies(serve, tmp_path):
         ] == [f"http://{proxy.address('etcd')}"]
         wait_until(lambda: http_get(proxy.ports["etcd"], "/health")[0] == 200, "its health")
         assert "ip and x509 ACLs match the proxy" in proxy.process.output()
-
-
-def log_in_by_digest_md5(zk, user, password):
-    """RFC 2831."""
-
-    def md5(text):
-        return hashlib.md5(text if isinstance(text, bytes) else text.encode())
-
-    nonce = re.search('nonce="(.*?)"', zk.must((jute.SASL, blob(b"")))[0].decode())[1]
-    uri = "zookeeper/zk-sasl-md5"
-    secret = md5(
-        md5(f"{user}:zk-sasl-md5:{password}").digest() + f":{nonce}:c".encode()
-    ).hexdigest()
-    proof = md5(
-        f"{secret}:{nonce}:00000001:c:auth:{md5(f'AUTHENTICATE:{uri}').hexdigest()}"
-    ).hexdigest()
-    response = f'charset=utf-8,username="{user}",realm="zk-sasl-md5",nonce="{nonce}",nc=00000001,'
-    response += f'cnonce="c",digest-uri="{uri}",response={proof},qop=auth'
-    assert zk.must((jute.SASL, blob(response)))[0].startswith(b"rspauth=")
-
-
-def test_a_sasl_login_carries_over(serve, tmp_path):
-    users = jaas(tmp_path / "server.jaas", "Server", f'{DIGEST_MODULE} user_bob="secret"')
-    properties = {
-        "java.security.auth.login.config": users,
-        "zookeeper.authProvider.1": "org.apache.zookeeper.server.auth.SASLAuthenticationProvider",
-        "zookeeper.fips-mode": "false",
-    }
-    with Source("zk", tmp_path, properties=properties) as source:
-        proxy = serve("zk", **source.flags)
-        with Session(proxy.ports["zk"]) as zk:
-            log_in_by_digest_md5(zk, "bob", "secret")
-            migrate(proxy, "start")
-            cut_over(proxy)
-            assert (b"sasl", b"bob") in zk.must((jute.WHO_AM_I, b""))[0]
 
 
 def test_sources_over_tls(serve, tmp_path):

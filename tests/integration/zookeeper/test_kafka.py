@@ -12,7 +12,7 @@ QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 PATIENCE_S = 200
 
 
-def broker(number, port, zookeeper, directory):
+def broker(number, port, zookeeper, directory, more_settings=None, properties=None):
     settings = {
         "broker.id": number,
         "listeners": f"PLAINTEXT://{HOST}:{port}",
@@ -23,11 +23,14 @@ def broker(number, port, zookeeper, directory):
         "offsets.topic.num.partitions": 2,
         "group.initial.rebalance.delay.ms": 0,
         "log.cleaner.enable": "false",
+        **(more_settings or {}),
     }
     config = directory / f"kafka-{number}.properties"
     config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    defines = [f"-D{name}={value}" for name, value in (properties or {}).items()]
     return Process(
-        java("kafka", QUIET, "kafka.Kafka", config, heap="512m"), config.with_suffix(".log")
+        java("kafka", QUIET, *defines, "kafka.Kafka", config, heap="512m"),
+        config.with_suffix(".log"),
     )
 
 

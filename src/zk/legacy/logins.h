@@ -1,0 +1,73 @@
+/* Secured sources: the logins of relayed clients, and our own. */
+#pragma once
+
+#include "keyspace/logins.h"
+#include "zk/legacy/legacy.h"
+
+struct zk_release_question {
+    struct connection *connection;
+    bool answered, has_who_am_i;
+};
+
+struct zk_logins {
+    struct login_ledger ledger;
+    struct buf abilities; /* items of a report */
+    struct buf subject;
+    struct map doubts; /* rights.c's */
+    struct zk_release_question releases[LEGACY_MEMBERS_MAX];
+    uint64_t releases_due_ms;
+    struct zk_source_login *fetching; /* the one that is asking Kerberos for a ticket */
+};
+
+static inline struct zk_logins *zk_logins_of(const struct zk_client *c)
+{
+    return zk_legacy_of(c->server->front_end.legacy)->logins;
+}
+
+/* logins.c: whether we would have let a relayed client in too, and under the same names. */
+
+void zk_logins_init(struct zk_legacy *z, uint64_t seed);
+/* Before the loop ends. Takes NULL. */
+void zk_logins_close(struct legacy *l);
+void zk_logins_fini(struct zk_legacy *z);
+void zk_logins_write(struct legacy *l, struct buf *report);
+
+/* The source has accepted a step of a login. */
+void zk_login_by_auth(struct zk_client *c, struct slice request);
+void zk_login_by_sasl(struct zk_client *c, struct slice token, struct slice answer);
+/* It has answered any other request. */
+void zk_login_served(struct zk_client *c, int32_t code);
+/* Its answer to zk_relay_ask_who. */
+void zk_login_described(struct zk_client *c, struct slice identities);
+/* Whether the connection has here all the identities that it has there. */
+bool zk_login_is_known(const struct zk_client *c);
+/* Appends how a finding names the client, and a NUL. */
+void zk_login_describe(const struct zk_client *c, struct buf *out);
+
+/* rights.c: requests that the source allows and the copy's ACLs would not. */
+
+void zk_rights_init(struct zk_logins *all, uint64_t seed);
+void zk_rights_fini(struct zk_logins *all);
+/* The first appends the copy's verdict on a request, which is never empty, and the second takes
+ * that off again. */
+void zk_rights_judge(struct zk_client *c, int32_t opcode, struct slice body, struct buf *kept);
+void zk_rights_compare(struct zk_client *c, struct jute_reader *kept, bool allowed);
+void zk_rights_write(struct zk_legacy *z, struct buf *report);
+
+/* releases.c: whether the members know whoAmI. One that does not hangs up on whoever asks. */
+
+/* Asks them again, if that is due. */
+void zk_releases_tend(struct zk_legacy *z);
+void zk_releases_hang_up(struct zk_logins *all);
+/* Whether some have answered, and if so whether all of those know it. */
+bool zk_releases_known(const struct zk_logins *all, bool *have_who_am_i);
+
+/* source_login.c: logs a connection of our own in, once its handshake has been answered.
+ *
+ * It has the connection until then, and `*slot` is set meanwhile. `done` may run at once. A failure
+ * closes the connection, and comes to its owner as a loss. */
+void zk_source_login_start(struct zk_source_login **slot, struct zk_legacy *z, size_t member,
+                           struct connection *connection, void (*done)(struct connection *));
+/* Gives the connection back, if a login is under way. */
+void zk_source_login_cancel(struct zk_source_login **slot);
+void zk_source_logins_close(struct zk_logins *all);

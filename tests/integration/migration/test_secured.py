@@ -1,0 +1,294 @@
+"""Secured sources: who would be locked out by a cutover, and what a relay lets a client do."""
+
+import ssl
+
+import grpc
+import pytest
+
+from etcd.test_security import enable_auth
+from harness import HOST, free_port, jute, run
+from harness.certificates import Authority
+from harness.etcd import Client, etcdctl, failure
+from harness.jute import Session, acls, blob, i32
+from serve.test_start import refusal as refusal_to_serve
+from zookeeper.random_requests import digest
+from zookeeper.test_java import jaas
+
+from . import sasl
+from .secure_etcd import SecureEtcd
+from .sources import Source, cut_over, migrate, refusal, roll_back, status_of, wait_for
+
+OWN_ACL = [(31, "auth", "")]
+PING = (jute.PING, b"")
+CLOSE = (jute.CLOSE_SESSION, b"")
+
+
+def auth(scheme, credentials):
+    return jute.AUTH, i32(0) + blob(scheme) + blob(credentials)
+
+
+def found(proxy, kind, *texts, prod=lambda: None):
+    """Waits for one finding with all those texts. `prod` has a client make a request."""
+
+    def there(status):
+        prod()
+        return any(all(text in finding for text in texts) for finding in status[kind])
+
+    wait_for(proxy, there, f"{texts} among the {kind}")
+
+
+def restart(proxy, **flags):
+    proxy.flags |= flags
+    proxy.restart()
+
+
+@pytest.mark.stores("oxia")
+def test_digest_md5_on_a_source_that_enforces_it(serve, tmp_path):
+    passwords = {"ann": "s3cret-é", "bob": "s3cret-b", "boss": "s3cret-c"}
+    users = sasl.users_file(tmp_path / "users.jaas", **passwords)
+    properties = sasl.properties_of_source(
+        users, superUser="boss", sessionRequireClientSASLAuth="true"
+    )
+    properties["file.encoding"] = "UTF-8"
+
+    def session(port, user, **options):
+        zk = Session(port, **options)
+        sasl.log_in_by_digest_md5(zk, user, passwords[user])
+        return zk
+
+    with Source("zk", tmp_path, properties=properties) as source:
+        flags = {
+            "zk_source_jaas_file": sasl.password_file(tmp_path / "own.jaas", "boss", "s3cret-c"),
+            "zk_jaas_file": users,
+            "zk_sasl_super_user": "boss",
+            "zk_require_auth": "sasl",
+        }
+        first = serve("zk", **flags, **source.flags)
+        wrong = sasl.users_file(tmp_path / "wrong.jaas", bob="other", boss="s3cret-c")
+        second = serve("zk", zk_jaas_file=wrong, **source.flags)
+        here, there = first.ports["zk"], second.ports["zk"]
+
+        ann = session(here, "ann")
+        ann.must(jute.create("/ann", b"one", acl=OWN_ACL))
+        found(first, "blockers", f"{second.address('zk')} could not take over", "user_ann")
+        for user, text in (
+            ("ann", "ann is unknown: give --zk-jaas-file"),
+            ("bob", "bob has another password"),
+            ("boss", "boss is a super user at the source: give --zk-sasl-super-user"),
+        ):
+            with session(there, user) as zk:
+                found(first, "blockers", second.address("zk"), text, prod=lambda: zk.must(PING))
+                zk.must(CLOSE)
+        with Session(there) as anonymous:
+            assert anonymous.call(jute.read(jute.EXISTS, "/")).err == -124
+        found(first, "warnings", "give --zk-require-auth")
+        migrate(first, "start")
+        assert second.address("zk") in refusal(first, "cutover")
+        assert "s3cret" not in str(status_of(first)) + second.process.output()
+
+        restart(second, **flags)
+        with ann, session(there, "bob") as bob, Session(there) as midway:
+            bob.must(jute.create("/bob", flags=jute.EPHEMERAL))
+            sasl.challenge(midway)
+            cut_over(first)
+            assert midway.closed_by_server(), "only the source knows its nonce"
+            ann.must(jute.set_data("/ann", b"two"))
+            assert bob.call(jute.read(jute.GET_DATA, "/ann")).err == jute.NO_AUTH
+        with session(there, "ann", resume=ann) as moved:
+            assert moved.exists("/ann") and moved.get("/ann") == b"two"
+        roll_back(first)
+        with session(source.port, "ann") as direct:
+            assert direct.get("/ann") == b"two"
+            assert not direct.exists("/bob"), "its session has outlasted the rollback"
+
+
+def test_kerberos(serve, tmp_path, monkeypatch):
+    with sasl.realm(tmp_path, monkeypatch, "app/host") as (env, service, client):
+        stripping = {f"kerberos.remove{part}FromPrincipal": "true" for part in ("Host", "Realm")}
+        properties = sasl.properties_of_source(service, **stripping)
+        properties["java.security.krb5.conf"] = env["KRB5_CONFIG"]
+        other_keys = sasl.keytab_file(
+            tmp_path / "wrong.jaas", "Server", tmp_path / "1.keytab", sasl.SERVICE
+        )
+        with Source("zk", tmp_path, properties=properties) as source:
+            proxy = serve("zk", zk_source_jaas_file=client, **source.flags)
+            for text, remedy in (
+                ("logs in by Kerberos: give --zk-jaas-file", {"zk_jaas_file": other_keys}),
+                ("ticket of a client at 127.0.0.1 is refused", {"zk_jaas_file": service}),
+                (
+                    "app/host@TEST is app at the source",
+                    {"zk_kerberos_strip_host": True, "zk_kerberos_strip_realm": True},
+                ),
+            ):
+                with Session(proxy.ports["zk"]) as zk:
+                    sasl.log_in_by_kerberos(zk)
+                    found(proxy, "blockers", text, prod=lambda: zk.must(PING))
+                    zk.must(CLOSE)
+                restart(proxy, **remedy)
+            with Session(proxy.ports["zk"]) as zk:
+                sasl.log_in_by_kerberos(zk)
+                zk.must(jute.create("/app", b"mine", acl=OWN_ACL))
+                migrate(proxy, "start")
+                cut_over(proxy)
+                assert zk.get("/app") == b"mine"
+
+
+def test_zookeeper_certificates_and_other_schemes(serve, tmp_path):
+    authority, secure, port = Authority(tmp_path / "ca"), free_port(), free_port()
+    keystore = authority.keystore("zk", "secret")
+    settings = {
+        "secureClientPort": secure,
+        "secureClientPortAddress": HOST,
+        "serverCnxnFactory": "org.apache.zookeeper.server.NettyServerCnxnFactory",
+        "ssl.keyStore.location": keystore,
+        "ssl.keyStore.password": "secret",
+        "ssl.trustStore.location": authority.certificate,
+        "X509AuthenticationProvider.superUser": "CN=boss",
+        "DigestAuthenticationProvider.superDigest": digest("root:top"),
+        "authProvider.1": "org.apache.zookeeper.server.auth.KeyAuthenticationProvider",
+    }
+    context = ssl.create_default_context(cafile=authority.certificate)
+    context.load_cert_chain(*authority.issue("app"))
+
+    def showing(name):
+        return dict(
+            zip(("zk_source_cert_file", "zk_source_key_file"), authority.issue(name), strict=True)
+        )
+
+    def connect():
+        return Session(port, wrap=lambda plain: context.wrap_socket(plain, server_hostname=HOST))
+
+    (tmp_path / "password").write_text("top")
+    with Source("zk", tmp_path, settings=settings) as source:
+        proxy = serve(
+            "zk",
+            zk_tls_listen=f"{HOST}:{port}",
+            zk_keystore=keystore,
+            zk_keystore_password="secret",
+            zk_truststore=authority.certificate,
+            zk_source_ca_file=authority.certificate,
+            zk_source_user="root",
+            zk_source_password_file=tmp_path / "password",
+            **showing("boss"),
+            **source.flags_for([secure]),
+        )
+        with Session(proxy.ports["zk"]) as zk:
+            found(proxy, "warnings", "every client is a super user", prod=lambda: zk.must(PING))
+            found(proxy, "warnings", "without a certificate reach the source with ours, CN=boss")
+            zk.must(auth("x509", ""))
+            found(proxy, "blockers", "by x509 with the proxy's certificate")
+            zk.must(auth("key", "1"))
+            found(proxy, "blockers", "the scheme key, which oxbridge lacks")
+            zk.must(CLOSE)
+
+        restart(proxy, **showing("proxy"))
+        with connect() as zk:
+            zk.must(jute.create("/app", b"mine", acl=OWN_ACL))
+            found(proxy, "warnings", "CN=app has the rights of our certificate, CN=proxy")
+            migrate(proxy, "start")
+            found(proxy, "blockers", "refused by the ACL of /app", prod=lambda: zk.get("/app"))
+            zk.must((jute.SET_ACL, blob("/app") + acls([(31, "x509", "CN=app")]) + i32(-1)))
+            cut_over(proxy)
+            assert zk.get("/app") == b"mine"
+
+
+def seed(proxy, source, directory):
+    etcdctl(source.port, "--user=root:secret", "snapshot", "save", directory / "seed.db")
+    migrate(proxy, "start", "--seed", directory / "seed.db")
+
+
+def test_etcd_certificate_names(serve, tmp_path):
+    authority = Authority(tmp_path / "ca")
+    with SecureEtcd(tmp_path, authority, "--bcrypt-cost=4") as source, Client(source.port) as root:
+        enable_auth(root)
+        root.log_in("root", "secret")
+        plain, secure = free_port(), free_port()
+        proxy = serve(
+            listen_client_urls=f"http://{HOST}:{plain},https://{HOST}:{secure}",
+            **source.flags_as("root"),
+        )
+
+        def connect(name):
+            own = [path.read_bytes() for path in reversed(authority.issue(name))]
+            trusted = authority.certificate.read_bytes()
+            return Client(secure, grpc.ssl_channel_credentials(trusted, *own))
+
+        with Client(plain) as bare:
+            assert failure(bare.put, b"k") == (3, "etcdserver: user name is empty")
+            bare.log_in("ann", "secret")
+            assert failure(bare.put, b"k")[0] == 7
+            bare.put(b"ann")
+        found(proxy, "warnings", "clients without a certificate reach the source")
+        with connect("ann") as ann, connect("eve") as eve:
+            ann.put(b"ann")
+            eve.put(b"eve")
+            seed(proxy, source, tmp_path)
+            found(proxy, "blockers", "give --client-cert-auth")
+            found(proxy, "blockers", 'the certificate name "eve" is not a user')
+            found(proxy, "warnings", "ann has the rights of our certificate's user, root")
+            assert refusal(proxy, "cutover")
+
+        root.call("Auth.UserAdd", name="eve", options={"no_password": True})
+        restart(proxy, client_cert_auth=True)
+        with connect("ann") as ann, connect("eve") as eve:
+            eve.put(b"eve")
+            seed(proxy, source, tmp_path)
+            cut_over(proxy)
+            ann.put(b"ann")
+            assert failure(eve.put, b"eve")[0] == 7
+
+
+@pytest.mark.stores("oxia")
+def test_etcd_jwts(serve, tmp_path):
+    key, public = tmp_path / "key.pem", tmp_path / "public.pem"
+    run("openssl", "genpkey", "-algorithm", "ED25519", "-out", key)
+    run("openssl", "pkey", "-in", key, "-pubout", "-out", public)
+    spec = f"jwt,sign-method=EdDSA,priv-key={key},ttl=10m"
+    (tmp_path / "password").write_text("secret")
+    login = {"etcd_source_user": "root", "etcd_source_password_file": tmp_path / "password"}
+    with (
+        Source("etcd", tmp_path, flags=["--bcrypt-cost=4", f"--auth-token={spec}"]) as source,
+        Client(source.port) as direct,
+    ):
+        enable_auth(direct)
+        direct.log_in("ann", "secret")
+        first, second = (serve("etcd", **login, **source.flags) for _ in range(2))
+        seed(first, source, tmp_path)
+
+        def use_token(proxy):
+            with Client(proxy.ports["etcd"]) as etcd:
+                etcd.metadata = direct.metadata
+                return etcd.put(b"ann")
+
+        def log_in(proxy):
+            with Client(proxy.ports["etcd"]) as etcd:
+                etcd.log_in("ann", "secret")
+
+        use_token(second)
+        found(first, "blockers", second.address("etcd"), "JWT of the user ann", "--auth-token")
+        assert "JWT" in refusal(first, "cutover")
+        log_in(first)
+        wait_for(first, lambda status: not status["blockers"], "ann to be known to have a password")
+
+        restart(second, auth_token=f"jwt,sign-method=EdDSA,pub-key={public}")
+        log_in(second)
+        found(first, "blockers", second.address("etcd"), "give priv-key")
+        found(first, "blockers", f"{first.address('etcd')} could not take over", "--auth-token")
+        for proxy in (second, first):
+            restart(proxy, auth_token=spec)
+        before = use_token(second)
+        cut_over(first)
+        assert before < use_token(first) < use_token(second)
+
+
+def test_a_login_for_the_source_that_is_incomplete(store, tmp_path):
+    def complaint(section, entry):
+        path = jaas(tmp_path / "own.jaas", section, f"Module required {entry}")
+        flags = ("--zk-listen", f"{HOST}:{free_port()}", "--zk-source", f"{HOST}:{free_port()}")
+        return refusal_to_serve(
+            "--store", store.address, *flags, "--zk-source-jaas-file", path, status=2
+        )
+
+    assert "no Client section" in complaint("Server", 'user_ann="one"')
+    assert "needs a username and a password" in complaint("Client", 'username="ann"')
+    assert "needs a keyTab" in complaint("Client", 'principal="ann"')
