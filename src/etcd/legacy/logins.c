@@ -220,6 +220,11 @@ void etcd_logins_write(struct legacy *l, struct buf *report)
         login_write(report, LOGIN_WARNING, 0,
                     "clients without a certificate reach the source over our connection: serve "
                     "only https, with --trusted-ca-file");
-    if (etcd_control_of(s)->auth_enabled)
-        judge_users(e, report);
+    if (!etcd_control_of(s)->auth_enabled)
+        return;
+    if (!l->options->user && slice_starts_with(slice_of_string(e->version), SLICE("3.4.")))
+        login_write(report, LOGIN_BLOCKER, 0,
+                    "etcd 3.4 shows only to a login by password that authentication is on: give "
+                    "--etcd-source-user");
+    judge_users(e, report);
 }

@@ -312,7 +312,7 @@ void zk_mirror_examine(struct legacy *l, struct findings *f)
     /* Besides the open one, and that of /zookeeper/config. */
     if (!l->options->user && m->tree->acls.by_bytes.count > 2)
         findings_add(f, &f->warnings,
-                     "without the source's super user as --zk-source-user, an ACL may refuse "
+                     "unless we log in as the source's super user, an ACL may refuse "
                      "reverse writes, and so prevent a rollback");
     if (!f->seeded && zk_survey_at_least(m->link.z, 3, 5))
         findings_add(f, &f->warnings,

@@ -62,10 +62,25 @@ void zk_source_login_cancel(struct zk_source_login **slot)
         login_free(login);
 }
 
-static void lost(struct connection *connection, const struct error *why)
+static const char *flag_in_use(const struct zk_source_login *login)
 {
-    zk_source_login_cancel(((struct zk_source_login *)connection->owner)->slot);
+    return login->stage == STAGE_DIGEST ? "--zk-source-user" : "--zk-source-jaas-file";
+}
+
+static void report_loss(struct zk_source_login *login, const struct error *why)
+{
+    struct connection *connection = login->connection;
+    zk_source_login_cancel(login->slot);
     connection->ops->lost(connection, why);
+}
+
+/* ZooKeeper may refuse a login just by hanging up. */
+static void lost(struct connection *connection, const struct error *cause)
+{
+    struct error why = *cause;
+    error_wrap(&why, "during the login of %s, which it may have refused",
+               flag_in_use(connection->owner));
+    report_loss(connection->owner, &why);
 }
 
 PRINTF_LIKE(2) static void fail(struct zk_source_login *login, const char *format, ...)
@@ -76,7 +91,7 @@ PRINTF_LIKE(2) static void fail(struct zk_source_login *login, const char *forma
     vsnprintf(why.message, sizeof why.message, format, arguments);
     va_end(arguments);
     connection_close(login->connection);
-    lost(login->connection, &why);
+    report_loss(login, &why);
 }
 
 static void succeed(struct zk_source_login *login)
@@ -249,8 +264,7 @@ static void take_reply(struct zk_source_login *login, struct slice frame)
         (login->stage != STAGE_DIGEST && !login->steps)) {
         fail(login, "it does not answer as ZooKeeper does");
     } else if (header.err) {
-        fail(login, "it refuses the login of %s",
-             login->stage == STAGE_DIGEST ? "--zk-source-user" : "--zk-source-jaas-file");
+        fail(login, "it refuses the login of %s", flag_in_use(login));
     } else if (login->stage == STAGE_DIGEST) {
         succeed(login);
     } else if (login->stage == STAGE_LAST_SASL) {

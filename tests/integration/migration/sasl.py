@@ -10,6 +10,7 @@ from harness.jute import blob
 from zookeeper.test_java import DIGEST_MODULE, KERBEROS_MODULE, jaas, kdc
 
 SERVICE = "zookeeper/localhost"
+COMPLETE, CONTINUE_NEEDED = 0, 1
 
 
 def properties_of_source(server_jaas, **more):
@@ -59,7 +60,7 @@ class Buffer(ctypes.Structure):
     _fields_ = (("length", ctypes.c_size_t), ("value", ctypes.c_char_p))
 
 
-def log_in_by_kerberos(zk):
+def log_in_by_kerberos(zk, mutual=False):
     """RFC 4752, as whoever `realm` has put in the environment."""
     library = ctypes.CDLL("libgssapi_krb5.so.2")
     name, context, output = ctypes.c_void_p(), ctypes.c_void_p(), (ctypes.c_size_t * 2)()
@@ -68,14 +69,20 @@ def log_in_by_kerberos(zk):
         """Bytes go as buffers. Returns what is in `output` then."""
         passed = [ctypes.byref(Buffer(len(a), a)) if isinstance(a, bytes) else a for a in arguments]
         status = getattr(library, f"gss_{function}")(ctypes.byref(ctypes.c_uint()), *passed)
-        assert status == 0, f"gss_{function}: {status:#x}"
+        assert status in (COMPLETE, CONTINUE_NEEDED), f"gss_{function}: {status:#x}"
         return ctypes.string_at(output[1], output[0])
 
     call("import_name", f"{SERVICE}@TEST".encode(), None, ctypes.byref(name))
     integrity, no_layer = 32, b"\1\0\0\0"
-    target = (None, ctypes.byref(context), name, None, integrity)
-    ticket = call("init_sec_context", *target, 0, None, None, None, output, None, None)
-    zk.must((jute.SASL, blob(ticket)))
+    target = (None, ctypes.byref(context), name, None, integrity | (2 if mutual else 0))
+
+    def step(answer):
+        token = call("init_sec_context", *target, 0, None, answer, None, output, None, None)
+        return zk.must((jute.SASL, blob(token)))[0]
+
+    answer = step(None)
+    if mutual:
+        step(answer)
     zk.must((jute.SASL, blob(call("wrap", context, 0, 0, no_layer, None, output))))
 
 

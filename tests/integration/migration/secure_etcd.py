@@ -8,7 +8,7 @@ from .sources import Source
 class SecureEtcd(Source):
     """Proxies reach it by mutual TLS. `port` stays plain, for setting it up."""
 
-    def __init__(self, directory, authority, *flags):
+    def __init__(self, directory, authority, *flags, **options):
         self.authority, self.secure_port, plain = authority, free_port(), free_port()
         certificate, key = authority.issue("server")
         self.serving = {
@@ -21,7 +21,7 @@ class SecureEtcd(Source):
             "--client-cert-auth",
             f"--listen-client-urls=http://{HOST}:{plain},https://{HOST}:{self.secure_port}",
         )
-        super().__init__("etcd", directory, flags=flags, port=plain)
+        super().__init__("etcd", directory, flags=flags, port=plain, **options)
 
     def flags_as(self, name):
         """For a proxy that serves as this does, and shows it a certificate of that name."""

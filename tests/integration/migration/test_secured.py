@@ -107,6 +107,7 @@ def test_kerberos(serve, tmp_path, monkeypatch):
         stripping = {f"kerberos.remove{part}FromPrincipal": "true" for part in ("Host", "Realm")}
         properties = sasl.properties_of_source(service, **stripping)
         properties["java.security.krb5.conf"] = env["KRB5_CONFIG"]
+        properties["sun.security.krb5.acceptor.subkey"] = "true"
         other_keys = sasl.keytab_file(
             tmp_path / "wrong.jaas", "Server", tmp_path / "1.keytab", sasl.SERVICE
         )
@@ -125,12 +126,32 @@ def test_kerberos(serve, tmp_path, monkeypatch):
                     found(proxy, "blockers", text, prod=lambda: zk.must(PING))
                     zk.must(CLOSE)
                 restart(proxy, **remedy)
-            with Session(proxy.ports["zk"]) as zk:
+
+            migrate(proxy, "start")
+            other = sasl.keytab_file(tmp_path / "b.jaas", "Client", tmp_path / "1.keytab", "other")
+            for text, own in (
+                ("begins with app/host@TEST: give one with only other@TEST", other),
+                ("--zk-source-jaas-file", sasl.password_file(tmp_path / "c.jaas", "app", "secret")),
+            ):
+                restart(proxy, zk_source_jaas_file=own)
+                found(proxy, "blockers", "the legacy cluster", text)
+            restart(proxy, zk_source_jaas_file=client)
+
+            port = proxy.ports["zk"]
+            with Session(port) as zk, Session(port) as mutual:
                 sasl.log_in_by_kerberos(zk)
-                zk.must(jute.create("/app", b"mine", acl=OWN_ACL))
-                migrate(proxy, "start")
+                sasl.log_in_by_kerberos(mutual, mutual=True)
+                mutual.must(jute.create("/app", b"mine", acl=OWN_ACL))
                 cut_over(proxy)
                 assert zk.get("/app") == b"mine"
+                assert mutual.closed_by_server(), "its last step was under the source's own key"
+            with Session(port, resume=mutual) as again:
+                sasl.log_in_by_kerberos(again, mutual=True)
+                again.must(jute.set_data("/app", b"later"))
+            roll_back(proxy)
+            with Session(source.port) as direct:
+                sasl.log_in_by_kerberos(direct)
+                assert direct.get("/app") == b"later"
 
 
 def test_zookeeper_certificates_and_other_schemes(serve, tmp_path):
@@ -236,6 +257,19 @@ def test_etcd_certificate_names(serve, tmp_path):
             cut_over(proxy)
             ann.put(b"ann")
             assert failure(eve.put, b"eve")[0] == 7
+
+
+def test_etcd_3_4_needs_our_password_besides_our_certificate(serve, tmp_path):
+    authority = Authority(tmp_path / "ca")
+    (tmp_path / "password").write_text("secret")
+    with SecureEtcd(tmp_path, authority, "--bcrypt-cost=4", version="3.4") as source:
+        with Client(source.port) as root:
+            enable_auth(root)
+        proxy = serve("etcd", **source.flags_as("root"))
+        seed(proxy, source, tmp_path)
+        found(proxy, "blockers", "give --etcd-source-user")
+        restart(proxy, etcd_source_user="root", etcd_source_password_file=tmp_path / "password")
+        cut_over(proxy)
 
 
 @pytest.mark.stores("oxia")
