@@ -168,6 +168,8 @@ struct legacy_ops {
     void (*write_census)(struct legacy *, struct buf *out);
     /* Counts what it has open on the legacy cluster, and sets `unsure` if a write has stalled. */
     int64_t (*review_links)(struct legacy *);
+    /* While relaying: the items of keyspace/logins.h. */
+    void (*write_logins)(struct legacy *, struct buf *out);
     /* Optional. A new mirror has begun, which needs to hear the news again. */
     void (*retell)(struct legacy *);
 

@@ -153,6 +153,7 @@ void conductor_stop(struct migration *m)
         buf_fini(&c->heard[i].census);
         buf_fini(&c->heard[i].advice);
         buf_fini(&c->heard[i].outside);
+        buf_fini(&c->heard[i].logins);
     }
     arena_fini(&c->staged.memory);
     free(c);
@@ -220,6 +221,7 @@ static void take_report(struct migration *m, const struct migration_report *r)
     h->report = *r;
     buf_set(&h->census, r->census);
     buf_set(&h->outside, r->outside);
+    buf_set(&h->logins, r->logins);
     if (r->advice.data)
         buf_set(&h->advice, r->advice);
     if (c->mirroring && r->lost_news) {

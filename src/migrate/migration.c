@@ -244,6 +244,9 @@ static void report(struct migration *m, int64_t drained_round)
     uint64_t now_ms = migration_now_ms(m);
     struct buf census = {0};
     struct buf advice = {0};
+    struct buf logins = {0};
+    if (relay_mode_relays(l->mode))
+        l->ops->write_logins(l, &logins);
     if (l->mirrored)
         l->ops->write_census(l, &census);
     if (now_ms >= m->advice_due_ms && !holds(l->mode)) {
@@ -266,7 +269,8 @@ static void report(struct migration *m, int64_t drained_round)
                                                        .outside = buf_slice(&l->outside),
                                                        .news = buf_slice(&l->news),
                                                        .census = buf_slice(&census),
-                                                       .advice = buf_slice(&advice)});
+                                                       .advice = buf_slice(&advice),
+                                                       .logins = buf_slice(&logins)});
     l->claims.len = 0;
     l->unsure = false;
     m->news_sent = l->news.len;
@@ -276,6 +280,7 @@ static void report(struct migration *m, int64_t drained_round)
     m->report_due_ms = now_ms + MIGRATION_REPORT_MS;
     buf_fini(&census);
     buf_fini(&advice);
+    buf_fini(&logins);
     send_note(m);
 }
 

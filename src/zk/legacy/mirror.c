@@ -288,7 +288,8 @@ static void report_obstacles(const struct zk_mirror *m, enum zk_obstacle kind, c
             first = obstacle;
     if (first)
         findings_add(f, &f->blockers,
-                     "%.*s and %zu more %s: --zk-source-user must be the source's super user",
+                     "%.*s and %zu more %s: --zk-source-user or --zk-source-jaas-file must name "
+                     "the source's super user",
                      SLICE_ARG(first->key), count - 1, what);
 }
 
@@ -321,7 +322,7 @@ void zk_mirror_examine(struct legacy *l, struct findings *f)
     /* Besides the open one, and that of /zookeeper/config. */
     if (!l->options->user && m->tree->acls.by_bytes.count > 2)
         findings_add(f, &f->warnings,
-                     "without the source's super user as --zk-source-user, an ACL may refuse "
+                     "unless we log in as the source's super user, an ACL may refuse "
                      "reverse writes, and so prevent a rollback");
     if (!f->seeded && zk_survey_at_least(m->link.z, 3, 5))
         findings_add(f, &f->warnings,

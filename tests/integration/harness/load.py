@@ -177,3 +177,6 @@ class EtcdWriter(Writer):
             keys = etcd.call("KV.Range", keys_only=True, **span).kvs
             left, right = (int(etcd.get(self.key(key)) or 0) for key in ("left", "right"))
             return left, right, sorted(int(kv.key.rsplit(b"/")[-1]) for kv in keys)
+
+
+WRITERS = {"zk": ZooKeeperWriter, "etcd": EtcdWriter}

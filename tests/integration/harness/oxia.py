@@ -41,9 +41,10 @@ def free_address() -> str:
 class Native:
     """It follows the shard map as it stood when it was made."""
 
-    def __init__(self, address: str):
+    def __init__(self, address: str, namespace="default"):
         self.channels = {}
-        maps = self._call(address, "GetShardAssignments", pb.MapRequest(name=b"default"), pb.Map)
+        request = pb.MapRequest(name=namespace.encode())
+        maps = self._call(address, "GetShardAssignments", request, pb.Map)
         self.shards = next(maps).namespaces[0].shards.shards
         maps.cancel()
 
@@ -103,7 +104,9 @@ class Native:
 
 
 class OxiaStore(Store):
-    """`servers` are the processes by their public addresses."""
+    """`servers` are the processes by their public addresses. `namespace` is the one in use."""
+
+    namespace = "default"
 
     def __init__(self, directory: Path):
         self.directory, self.servers, self.others = directory, {}, []
@@ -111,10 +114,11 @@ class OxiaStore(Store):
 
     @property
     def address(self) -> str:
-        return f"oxia://{','.join(self.servers)}/default"
+        return f"oxia://{','.join(self.servers)}/{self.namespace}"
 
     def native(self) -> Native:
-        return Native(next(address for address, server in self.servers.items() if server.running))
+        running = (address for address, server in self.servers.items() if server.running)
+        return Native(next(running), self.namespace)
 
     def spawn(self, name: str, *argv: object) -> Process:
         return Process(argv, self.directory.parent / f"{self.directory.name}-{name}.log")
@@ -133,13 +137,10 @@ class OxiaStore(Store):
         for server in servers:  # or the coordinator backs off for longer than a proxy waits
             port = int(server["internal"].split(":")[1])
             wait_until(lambda port=port: port_open(port), "an Oxia server to listen")
-        namespace = {
-            "name": "default",
-            "initialShardCount": self.shards,
-            "replicationFactor": len(servers),
-        }
+        layout = {"initialShardCount": self.shards, "replicationFactor": len(servers)}
+        namespaces = [{"name": name, **layout} for name in sorted({"default", self.namespace})]
         config = self.directory / "cluster.yaml"
-        config.write_text(json.dumps({"namespaces": [namespace], "servers": servers}))
+        config.write_text(json.dumps({"namespaces": namespaces, "servers": servers}))
         flags = ("-p", free_address(), "-i", free_address(), "--cconfig", config)
         self.others.append(self.spawn_real("coordinator", "coordinator", *flags))
 
@@ -190,14 +191,22 @@ class ListeningOxbridge(OxiaStore):
 class OxiaCluster(OxiaStore):
     """A coordinator and three servers, with every shard on all of them."""
 
+    size = 3
+
     def __init__(self, directory: Path):
         super().__init__(directory)
-        servers = [{"public": free_address(), "internal": free_address()} for _ in range(3)]
+        servers = [{"public": free_address(), "internal": free_address()} for _ in range(self.size)]
         for number, server in enumerate(servers):
             flags = ("-p", server["public"], "-i", server["internal"])
             self.servers[server["public"]] = self.spawn_real(f"oxia{number}", "server", *flags)
         self.start_coordinator(servers)
         self.wait_until_writable()
+
+
+class SecondNamespace(OxiaCluster):
+    """One server that has another namespace beside the default one."""
+
+    size, namespace = 1, "second"
 
 
 def oxia_or_stand_in(directory: Path) -> OxiaStore:
@@ -208,5 +217,5 @@ def oxia_or_stand_in(directory: Path) -> OxiaStore:
 
 
 STORES.update(
-    {"oxia": oxia_or_stand_in, "oxia-listen": ListeningOxbridge, "oxia-cluster": OxiaCluster}
+    {"oxia": oxia_or_stand_in, "oxia-listen": ListeningOxbridge, "oxia-cluster": OxiaCluster, "oxia-namespace": SecondNamespace}
 )

@@ -124,6 +124,11 @@ def wait_for(proxy, condition, what):
     return wait_until(lambda: (s := status_of(proxy)) and condition(s) and s, what)
 
 
+def blocked_by(proxy, text, action="cutover"):
+    wait_for(proxy, lambda status: text in " ".join(status["blockers"]), text)
+    assert refusal(proxy, action)
+
+
 def wait_until_unblocked(proxy, *flags):
     """Blockers that one of `flags` overrides do not count."""
     overridden = [flag for flag in flags if flag.startswith("--ignore-")]
