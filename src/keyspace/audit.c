@@ -139,6 +139,7 @@ void audit_start(struct projector *p)
     audit_abandon(p);
     struct audit *a = p->audit = xcalloc(1, sizeof *a);
     a->projector = p;
+    p->audits_a_clearing = false;
     a->scan.records = scanned;
     a->scan.done = scan_done;
     p->ks->audit_number = p->ks->audit_number % (UINT16_MAX / 2) + 1; /* a new node has 0 */

@@ -139,6 +139,8 @@ void projector_note_repair(struct projector *p, struct slice key, const char *fa
         r->version_id = RECORD_VERSION_UNKNOWN;
         return;
     }
+    if (!fault || (p->audit && p->audits_a_clearing))
+        return;
     if ((++ks->record_repairs <= REPAIRS_LOGGED || ks->record_repairs % 1000 == 0) &&
         !keyspace_is_offline(ks))
         log_info("keyspace %s: repair %" PRIu64 ": the record of %.*s %s", ks->config.name,

@@ -26,6 +26,7 @@ struct projector {
     uint64_t write_credit;
 
     struct audit *audit;
+    bool audits_a_clearing; /* so that wrong records are no news */
     struct feed *feed;
     struct arena memory;
 };
@@ -47,7 +48,8 @@ bool projector_admits_write(struct keyspace *ks);
 
 /* Has the key's record read, and mended if it is wrong. */
 void projector_inspect(struct projector *p, struct slice key);
-/* Without rights, it also has the record read again before anything is written to it. */
+/* Without rights, it also has the record read again before anything is written to it. There is no
+ * `fault` for a leftover, which the audit counts. */
 void projector_note_repair(struct projector *p, struct slice key, const char *fault);
 bool projector_wrote(const struct projector *p, const struct store_version *version);
 

@@ -188,7 +188,9 @@ static void compare(struct projector *p, struct slot *slot, const struct store_g
     bool stale = ours && (p->audit || slice_equal(version->identity, p->identity));
     if (!slot->settled && !stale && (slot->exists || ours))
         projector_note_repair(p, record_key(slot->record),
-                              found ? "was changed by another writer" : "is missing");
+                              !slot->exists ? NULL
+                              : found       ? "was changed by another writer"
+                                            : "is missing");
 }
 
 static void was_read(struct store_read *read)

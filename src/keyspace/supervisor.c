@@ -146,8 +146,10 @@ static void clear(struct keyspace *ks)
         projector_abandon(ks);
     }
     ks->model->ops->reset(ks->model);
-    if (leading)
+    if (leading) {
         projector_start(ks);
+        ks->projector->audits_a_clearing = true;
+    }
 }
 
 enum status supervised_apply(struct keyspace *ks, enum keyspace_item_kind kind, struct slice body,

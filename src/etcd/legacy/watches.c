@@ -53,6 +53,7 @@ static void take_events(struct etcd_mirror *m, struct slice response)
         if (scope_of(m->legacy->scope, v.key) == SCOPE_INSIDE)
             take_version(m, &v, &effects);
         m->watch_from = m->heard + 1;
+        m->legacy->mirror.revision = m->heard; /* writes outside the scope go on through a flip */
         m->lacks_pinned = false;
         m->legacy->credit -= v.mod_revision < m->live_from;
     }

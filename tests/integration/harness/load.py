@@ -65,6 +65,9 @@ class Writer:
     def forget_session(self, port):
         """After a rollback, which has ended it."""
 
+    def replace_lease(self, port):
+        """After a rollback that must have ended it."""
+
     def expected_records(self):
         """As of the last check, on a store that both protocols share."""
         numbers = range(1, self.acknowledged + 1)
@@ -147,7 +150,11 @@ class EtcdWriter(Writer):
 
     def __init__(self, name, port):
         super().__init__(name)
+        self.replace_lease(port)
+
+    def replace_lease(self, port):
         with Client(port) as etcd:
+            assert etcd.get(self.key("alive")) is None
             etcd.put(self.key("alive"), lease=etcd.call("Lease.LeaseGrant", TTL=3600).ID)
 
     prefix = "/etcd"

@@ -185,7 +185,7 @@ class ListeningOxbridge(OxiaStore):
         self.wait_until_writable()
 
     def close(self) -> None:
-        assert [server.stop() for server in self.servers.values()] == [0]
+        assert all(server.stop() == 0 for server in self.servers.values())
 
 
 class OxiaCluster(OxiaStore):
@@ -217,5 +217,10 @@ def oxia_or_stand_in(directory: Path) -> OxiaStore:
 
 
 STORES.update(
-    {"oxia": oxia_or_stand_in, "oxia-listen": ListeningOxbridge, "oxia-cluster": OxiaCluster, "oxia-namespace": SecondNamespace}
+    {
+        "oxia": oxia_or_stand_in,
+        "oxia-listen": ListeningOxbridge,
+        "oxia-cluster": OxiaCluster,
+        "oxia-namespace": SecondNamespace,
+    }
 )

@@ -38,6 +38,7 @@ def test_each_command_can_be_repeated_and_knows_its_phases(serve, store, tmp_pat
             shown = run(binary("oxbridge"), "migrate", "status", "--admin", proxy.address("admin"))
             assert shown.stdout.startswith(f"phase:    {phase}\n")
             proxy.wait_for_records()
+            assert proxy.metric("oxbridge_record_repairs_total", "etcd") == 0
             proxy.stop()
             assert (b"/k" in proxy.records()) == (phase != "relay")
             if phase != "done":

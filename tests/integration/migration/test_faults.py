@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness import Process, binary, wait_until
-from harness.load import EtcdWriter, ZooKeeperWriter
+from harness.load import WRITERS
 
 from .sources import (
     PATIENT,
@@ -22,7 +22,6 @@ from .sources import (
 
 # A writer is often between connections, and its ephemeral then looks like a bypasser's.
 IDLE_SESSIONS = "--ignore-bypass"
-WRITERS = {"zk": ZooKeeperWriter, "etcd": EtcdWriter}
 pytestmark = [pytest.mark.stores("oxia"), pytest.mark.parametrize("protocol", list(WRITERS))]
 
 

@@ -6,4 +6,5 @@ unit_tests += {'keyspace': files(
   'test_proxies.c',
   'test_release.c',
   'test_sharing.c',
+  'test_stragglers.c',
 )}

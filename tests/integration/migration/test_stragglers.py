@@ -1,0 +1,100 @@
+"""Clients that go to the legacy cluster behind our back."""
+
+import itertools
+
+import pytest
+
+from harness import jute
+from harness.etcd import Client
+from harness.jute import Session
+from harness.load import WRITERS
+
+from .sources import Source, blocked_by, cut_over, migrate, refusal, wait_for
+
+
+def write_directly(source, key):
+    if source.protocol == "etcd":
+        with Client(source.port) as etcd:
+            etcd.put(key.encode())
+        return
+    with Session(source.port) as zk:
+        zk.must(jute.create(key))
+        zk.must((jute.CLOSE_SESSION, b""))
+
+
+def write_until_reported(source, proxy, name):
+    """One write may do. But a proxy that a busy machine has held up accuses nobody."""
+    polls, written = itertools.count(), []
+
+    def reported(status):
+        if not status["direct_writes"]["keys"] and next(polls) % 100 == 0:
+            written.append(f"/{name}-{len(written)}")
+            write_directly(source, written[-1])
+        return status["direct_writes"]["keys"]
+
+    keys = wait_for(proxy, reported, "the direct write to be reported")["direct_writes"]["keys"]
+    assert set(keys) <= set(written)
+    return written
+
+
+@pytest.mark.parametrize("protocol", ["zk", "etcd"])
+@pytest.mark.stores("oxia")
+def test_a_direct_write_is_reported_before_and_after_the_cutover(serve, tmp_path, protocol):
+    with Source(protocol, tmp_path) as source:
+        proxies = [serve(protocol, **source.flags) for _ in range(2)]
+        port = proxies[1].ports[protocol]
+        innocent = WRITERS[protocol]("relayed", port)
+        migrate(proxies[0], "start")
+        innocent.start(port)
+        innocent.wait_for_more(50)
+        innocent.stop()
+        write_until_reported(source, proxies[1], "before")
+        assert "/before-" in refusal(proxies[0], "cutover")
+        # Which also passes over those that are yet to be reported.
+        cut_over(proxies[0], "--ignore-bypass")
+        migrate(proxies[1], "acknowledge")
+        wait_for(proxies[0], lambda s: s["reverse"]["watching"], "the watch")
+
+        innocent.check(port)
+        innocent.start(port)
+        innocent.wait_for_more(50)
+        innocent.stop()
+        write_directly(source, "/after")
+        blocked_by(proxies[0], "/after", "finish")
+        for proxy in proxies:
+            proxy.restart()
+        status = wait_for(proxies[0], lambda s: s["reverse"]["watching"], "the watch")
+        assert status["direct_writes"]["keys"] == ["/after"]
+        assert "/after" in refusal(proxies[0], "finish")
+        assert migrate(proxies[1], "acknowledge")["direct_writes"]["unacknowledged"] == 0
+        assert migrate(proxies[0], "finish")["phase"] == "done"
+
+
+def test_without_cons_zookeepers_clients_are_counted(serve, tmp_path):
+    with Source("zk", tmp_path, settings={"4lw.commands.whitelist": "srvr,ruok"}) as source:
+        proxy = serve("zk", **source.flags)
+        with Session(proxy.ports["zk"]):
+            with Session(source.port):
+                migrate(proxy, "start")
+                blocked_by(proxy, "1 connections bypass the proxies")
+            cut_over(proxy)
+
+
+def test_etcds_watchers_are_counted(serve, tmp_path):
+    with Source("etcd", tmp_path) as source:
+        proxy = serve("etcd", **source.flags)
+        with Client(proxy.ports["etcd"]) as relayed:
+            relayed.watch(key=b"k")
+            with Client(source.port) as direct:
+                direct.watch(key=b"k")
+                migrate(proxy, "start")
+                blocked_by(proxy, "1 watch streams bypass the proxies")
+            cut_over(proxy)
+
+
+def test_an_etcd_member_that_is_not_named_needs_an_override(serve, tmp_path):
+    with Source("etcd", tmp_path, size=2) as source:
+        proxy = serve("etcd", **source.flags_for([source.port]))
+        migrate(proxy, "start")
+        blocked_by(proxy, "has 2 members")
+        cut_over(proxy, "--ignore-unseen")
