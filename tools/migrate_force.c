@@ -11,6 +11,7 @@ struct options {
     bool force, yes, json;
     struct text_list include, exclude;
     uint64_t bump;
+    const char *jaas_file, *server_jaas_file;
 };
 
 struct access {
@@ -27,6 +28,10 @@ static const struct setting own_settings[] = {
      "raise its revision by this, which is to be more than it lacks", "10000", 0, 10000000},
     {"yes", SETTING_BOOL, AT(yes), NULL, "do not ask", NULL, 0, 0},
     {"json", SETTING_BOOL, AT(json), NULL, "print the outcome as JSON", NULL, 0, 0},
+    {"zk-source-jaas-file", SETTING_TEXT, AT(jaas_file), "FILE",
+     "our SASL login, in its Client section", NULL, 0, 0},
+    {"zk-jaas-file", SETTING_TEXT, AT(server_jaas_file), "FILE",
+     "has its Kerberos principal, if that is not zookeeper/HOST", NULL, 0, 0},
     {0},
 };
 
@@ -134,7 +139,10 @@ static enum status try_members(struct forcing *f, struct endpoint *to, struct tl
 
 static enum status force(struct forcing *f, struct error *err)
 {
-    const struct dataset_options login = {.user = f->source->user, .password = f->source->password};
+    const struct dataset_options login = {.user = f->source->user,
+                                          .password = f->source->password,
+                                          .jaas_file = f->options->jaas_file,
+                                          .server_jaas_file = f->options->server_jaas_file};
     struct loop loop;
     struct tls_context *tls = NULL;
     f->fence = (struct fence){

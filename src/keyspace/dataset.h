@@ -21,6 +21,7 @@ struct dataset_options {
     /* For a live source. */
     const char *user;
     const char *password;
+    const char *jaas_file, *server_jaas_file; /* ZooKeeper's SASL: our login, and its principal */
     bool tls;
     const char *ca_file, *cert_file, *key_file;
 };

@@ -1,5 +1,8 @@
 #include "zk/client/client.h"
 
+#include "zk/client/login.h"
+#include "zk/server/config.h"
+
 enum {
     CLOSE_WAIT_MS = 1000
 };
@@ -117,6 +120,39 @@ static enum status log_in(struct zk_caller *c, const struct dataset_options *o, 
     return answer.header.err ? error_set(err, ST_DENIED, "it has refused the digest login") : ST_OK;
 }
 
+static void logged_in(struct connection *connection)
+{
+    (void)connection; /* its slot says so */
+}
+
+static bool is_over(void *login)
+{
+    return !*(struct zk_source_login **)login;
+}
+
+static enum status log_in_by_sasl(struct zk_caller *c, const char *host,
+                                  const struct dataset_options *o, struct error *err)
+{
+    struct arena memory = {0};
+    struct zk_config config = {.source_jaas_file = o->jaas_file};
+    struct jaas server = {0};
+    enum status status = zk_sasl_configure_source(&config, &memory, err);
+    if (status == ST_OK && o->server_jaas_file)
+        status = jaas_read(&server, o->server_jaas_file, "Server", &memory, err);
+    if (status == ST_OK && c->connection) {
+        struct zk_credentials credentials = {.client = config.source_jaas, .server = &server};
+        struct zk_source_login *login;
+        zk_source_login_start(&login, &credentials, host, c->connection, logged_in);
+        if (!loop_run_until(c->loop, is_over, (void *)&login, DATASET_SILENCE_MS))
+            status = error_set(err, ST_UNAVAILABLE, "the SASL login has not been answered");
+        zk_source_login_cancel(&login);
+        zk_credentials_fini(&credentials);
+    }
+    arena_fini(&memory);
+    return status || c->connection ? status
+                                   : error_set(err, ST_UNAVAILABLE, "%s", c->failure.message);
+}
+
 enum status zk_caller_open(struct zk_caller *c, const struct endpoint *to,
                            const struct dataset_options *options, struct error *err)
 {
@@ -138,6 +174,8 @@ enum status zk_caller_open(struct zk_caller *c, const struct endpoint *to,
     if (!zk_connect_response_decode(&frame, &response) || !response.session_id)
         return error_set(err, ST_INVALID, "it does not answer as ZooKeeper does");
     c->last_xid = 1;
+    if (options->jaas_file && log_in_by_sasl(c, to->address.host, options, err) != ST_OK)
+        return err->status;
     return options->user ? log_in(c, options, err) : ST_OK;
 }
 

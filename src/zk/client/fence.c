@@ -30,6 +30,9 @@ static enum status refused(struct fencing *f)
                          "it has no %.*s, so no migration has been started with this --include and "
                          "--exclude",
                          SLICE_ARG(f->path));
+    if (f->answer.header.err == ZK_AUTH_REQUIRED)
+        return error_set(f->err, ST_DENIED,
+                         "it requires a login: give --zk-source-jaas-file or --zk-source-user");
     return error_set(f->err, ST_DENIED, "it has refused us %.*s with error %d", SLICE_ARG(f->path),
                      f->answer.header.err);
 }
@@ -39,11 +42,14 @@ static enum status read_marker(struct fencing *f, int32_t *version)
     struct zk_get_data_response marker;
     zk_caller_ask(&f->caller, ZK_OP_SYNC, SLICE("/"));
     zk_caller_ask(&f->caller, ZK_OP_GET_DATA, f->path);
-    for (int answers = 0; answers < 2; answers++)
+    for (int answers = 0; answers < 2; answers++) {
         if (receive(f) != ST_OK)
             return f->err->status;
+        if (f->answer.header.err)
+            return refused(f);
+    }
     struct jute_reader in = jute_reader_of(f->answer.body, NULL);
-    if (f->answer.header.err || !zk_get_data_response_decode(&in, &marker))
+    if (!zk_get_data_response_decode(&in, &marker))
         return refused(f);
     f->fence->marker = reverse_marker_parse(marker.data);
     *version = marker.stat.version;

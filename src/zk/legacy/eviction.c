@@ -65,7 +65,9 @@ static size_t received(struct connection *connection, struct slice bytes)
         return bytes.len;
     }
     e->attached = true;
-    zk_source_login_start(&e->login, e->eviction->z, e->member, connection, close_session);
+    zk_source_login_start(&e->login, &e->eviction->z->logins->own,
+                          e->eviction->z->legacy.options->members[e->member].address.host,
+                          connection, close_session);
     return bytes.len - rest.len;
 }
 

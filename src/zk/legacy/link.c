@@ -116,7 +116,9 @@ static void take_handshake(struct zk_link *link, struct jute_reader *in)
         return;
     }
     link->offered_session = response.session_id;
-    zk_source_login_start(&link->login, link->z, link->member, link->connection, logged_in);
+    zk_source_login_start(&link->login, &link->z->logins->own,
+                          link->z->legacy.options->members[link->member].address.host,
+                          link->connection, logged_in);
 }
 
 static void take_reply(struct zk_link *link, struct jute_reader *in)

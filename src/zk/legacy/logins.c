@@ -6,7 +6,7 @@
 #include "zk/legacy/logins.h"
 
 #include "base/memory.h"
-#include "zk/legacy/digest_md5.h"
+#include "zk/client/digest_md5.h"
 #include "zk/server/jaas.h"
 
 #define USER_PREFIX "user_"
@@ -349,10 +349,13 @@ void zk_logins_write(struct legacy *l, struct buf *report)
 
 void zk_logins_init(struct zk_legacy *z, uint64_t seed)
 {
+    const struct zk_config *config = z->server->config;
     z->logins = xcalloc(1, sizeof *z->logins);
+    z->logins->own = (struct zk_credentials){config->legacy.user, config->legacy.password,
+                                             config->source_jaas, config->jaas, NULL};
     login_ledger_init(&z->logins->ledger, seed);
     zk_rights_init(z->logins, seed);
-    write_abilities(z->server->config, &z->logins->abilities);
+    write_abilities(config, &z->logins->abilities);
 }
 
 void zk_logins_close(struct legacy *l)
@@ -360,7 +363,7 @@ void zk_logins_close(struct legacy *l)
     if (!l)
         return;
     zk_releases_hang_up(zk_legacy_of(l)->logins);
-    zk_source_logins_close(zk_legacy_of(l)->logins);
+    zk_credentials_fini(&zk_legacy_of(l)->logins->own);
 }
 
 void zk_logins_fini(struct zk_legacy *z)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "keyspace/logins.h"
+#include "zk/client/login.h"
 #include "zk/legacy/legacy.h"
 
 struct zk_release_question {
@@ -16,7 +17,7 @@ struct zk_logins {
     struct map doubts; /* rights.c's */
     struct zk_release_question releases[LEGACY_MEMBERS_MAX];
     uint64_t releases_due_ms;
-    struct zk_source_login *fetching; /* the one that is asking Kerberos for a ticket */
+    struct zk_credentials own;
 };
 
 static inline struct zk_logins *zk_logins_of(const struct zk_client *c)
@@ -61,13 +62,3 @@ void zk_releases_tend(struct zk_legacy *z);
 void zk_releases_hang_up(struct zk_logins *all);
 /* Whether some have answered, and if so whether all of those know it. */
 bool zk_releases_known(const struct zk_logins *all, bool *have_who_am_i);
-
-/* source_login.c: logs a connection of our own in, once its handshake has been answered.
- *
- * It has the connection until then, and `*slot` is set meanwhile. `done` may run at once. A failure
- * closes the connection, and comes to its owner as a loss. */
-void zk_source_login_start(struct zk_source_login **slot, struct zk_legacy *z, size_t member,
-                           struct connection *connection, void (*done)(struct connection *));
-/* Gives the connection back, if a login is under way. */
-void zk_source_login_cancel(struct zk_source_login **slot);
-void zk_source_logins_close(struct zk_logins *all);

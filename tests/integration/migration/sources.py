@@ -151,3 +151,12 @@ def cut_over(proxy, *flags):
 
 def roll_back(proxy):
     assert migrate(proxy, "rollback", "--yes", PATIENT)["phase"] == "relay"
+
+
+def force_flags(source):
+    ((name, members),) = source.flags.items()
+    return "migrate", "rollback", "--force", f"--{name.replace('_', '-')}={members}", "--bump=3000"
+
+
+def force(source, *flags, status=0):
+    return oxbridge(*force_flags(source), "--yes", *flags, status=status)

@@ -5,24 +5,14 @@ import contextlib
 import grpc
 import pytest
 
-from cutover.commands import oxbridge
 from harness import binary, jute, run, wait_until
 from harness.etcd import Client
 from harness.jute import Session
 from harness.load import WRITERS
 
-from .sources import SlowLink, Source, cut_over, migrate, wait_for
+from .sources import SlowLink, Source, cut_over, force, force_flags, migrate, wait_for
 
 PROTOCOLS = ["zk", "etcd"]
-
-
-def force_flags(source):
-    ((name, members),) = source.flags.items()
-    return "migrate", "rollback", "--force", f"--{name.replace('_', '-')}={members}", "--bump=3000"
-
-
-def force(source, *flags, status=0):
-    return oxbridge(*force_flags(source), "--yes", *flags, status=status)
 
 
 def put(protocol, port, key):

@@ -16,7 +16,7 @@ from zookeeper.test_java import jaas
 
 from . import sasl
 from .secure_etcd import SecureEtcd
-from .sources import Source, cut_over, migrate, refusal, roll_back, status_of, wait_for
+from .sources import Source, cut_over, force, migrate, refusal, roll_back, status_of, wait_for
 
 OWN_ACL = [(31, "auth", "")]
 PING = (jute.PING, b"")
@@ -100,6 +100,8 @@ def test_digest_md5_on_a_source_that_enforces_it(serve, tmp_path):
         with session(source.port, "ann") as direct:
             assert direct.get("/ann") == b"two"
             assert not direct.exists("/bob"), "its session has outlasted the rollback"
+        assert "give --zk-source-jaas-file" in force(source, status=1)["error"]
+        assert force(source, "--zk-source-jaas-file", flags["zk_source_jaas_file"])["transactions"]
 
 
 def test_kerberos(serve, tmp_path, monkeypatch):
@@ -152,6 +154,8 @@ def test_kerberos(serve, tmp_path, monkeypatch):
             with Session(source.port) as direct:
                 sasl.log_in_by_kerberos(direct)
                 assert direct.get("/app") == b"later"
+            files = ("--zk-source-jaas-file", client, "--zk-jaas-file", service)
+            assert force(source, *files)["transactions"]
 
 
 def test_zookeeper_certificates_and_other_schemes(serve, tmp_path):

@@ -1,5 +1,7 @@
 """One data set moves, and the other applications of its cluster notice nothing."""
 
+import contextlib
+
 import grpc
 import pytest
 
@@ -18,6 +20,16 @@ SCOPE = {"zk": "--include=/kafka", "etcd": "--include=/kafka/"}
 OUTSIDE = "reaches outside what has been migrated here"
 
 
+@contextlib.contextmanager
+def writing(writer, port):
+    """It must not be cut off meanwhile."""
+    writer.start(port)
+    yield
+    writer.wait_for_more(20)
+    writer.stop()
+    writer.check(port)
+
+
 @pytest.mark.parametrize("protocol", ["zk", "etcd"])
 @pytest.mark.stores("embedded", "oxia-namespace")
 def test_one_data_set_goes_there_and_back(serve, store, tmp_path, protocol):
@@ -27,25 +39,23 @@ def test_one_data_set_goes_there_and_back(serve, store, tmp_path, protocol):
         proxy = serve(protocol, **source.flags, **{f"{protocol}_source_verify_s": 1})
         port = proxy.ports[protocol]
         kafka = WRITERS[protocol]("kafka", port)
-        kafka.start(port)
-        solr.start(source.port)
+        with writing(kafka, port), writing(solr, source.port):
+            others.go_on()
         assert migrate(proxy, "start", SCOPE[protocol])["include"] == [SCOPE[protocol][10:]]
+        with writing(kafka, port):
+            others.go_on()
         blocked_by(proxy, "--ignore-unseen")
         status = wait_for(proxy, lambda s: s["mirror"]["comparisons"] > 1, "comparisons")
         assert status["mirror"]["mismatches"] == 0
-        assert cut_over(proxy, "--ignore-unseen")["direct_writes"]["seen"] == 0
-        kafka.wait_for_more(50)
-        others.go_on()
-        kafka.stop()
-        kafka.check(port)
+        with writing(kafka, port), writing(solr, source.port):
+            assert cut_over(proxy, "--ignore-unseen")["direct_writes"]["seen"] == 0
+            others.go_on()
         proxy.wait_for_records()
         assert not wait_for(proxy, lambda s: s["reverse"]["watching"], "the watch")["blockers"]
-        roll_back(proxy)
-        others.go_on()
-        solr.wait_for_more(10)
-        solr.stop()
+        with writing(solr, source.port):
+            roll_back(proxy)
+            others.go_on()
         others.stop()
-        solr.check(source.port)
         proxy.stop()
         records = proxy.records()
         assert int(records[b"/kafka/left"].value) == kafka.acknowledged

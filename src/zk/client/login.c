@@ -1,14 +1,15 @@
 /* SASL comes first, by the Client section of --zk-source-jaas-file, and then the digest of
  * --zk-source-user. Fetching a Kerberos ticket blocks, so it runs on libuv's threads, one at a
  * time; later logins find the ticket in the process's cache. */
+#include "zk/client/login.h"
+
 #include <sasl/sasl.h>
 #include <stdarg.h>
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "zk/legacy/digest_md5.h"
-#include "zk/legacy/logins.h"
-#include "zk/server/jaas.h"
+#include "zk/client/digest_md5.h"
+#include "zk/legacy/legacy.h"
 
 enum {
     TURN_POLL_MS = 10,
@@ -23,8 +24,7 @@ enum stage {
 
 struct zk_source_login {
     struct zk_source_login **slot; /* NULL once it has been given up */
-    struct zk_logins *all;         /* NULL once those have been closed */
-    const struct zk_config *config;
+    struct zk_credentials *as;     /* NULL once those are gone */
     struct connection *connection;
     const struct connection_ops *owners_ops;
     void *owner;
@@ -114,7 +114,7 @@ static void send_token(struct zk_source_login *login, struct slice token)
 
 static void send_digest(struct zk_source_login *login)
 {
-    const struct legacy_options *o = &login->config->legacy;
+    const struct zk_credentials *o = login->as;
     struct buf *out = &login->connection->out;
     struct buf credentials = {0};
     if (!o->user) {
@@ -137,7 +137,7 @@ static void send_digest(struct zk_source_login *login)
 /* Kerberos takes the keytab's first principal, and cannot be told another through Cyrus SASL. */
 static bool check_principal(struct zk_source_login *login)
 {
-    const char *wanted = jaas_option(login->config->source_jaas, "principal");
+    const char *wanted = jaas_option(login->as->client, "principal");
     const void *used = NULL;
     sasl_getprop(login->kerberos, SASL_USERNAME, &used);
     struct slice whole = slice_of_string(used ? used : "");
@@ -171,8 +171,8 @@ static void ticket_fetched(uv_work_t *work, int cancelled)
     (void)cancelled;
     struct zk_source_login *login = CONTAINER_OF(work, struct zk_source_login, work);
     login->working = false;
-    if (login->all)
-        login->all->fetching = NULL;
+    if (login->as)
+        login->as->fetching = NULL;
     if (login->slot)
         take_kerberos_step(login);
     else
@@ -182,20 +182,20 @@ static void ticket_fetched(uv_work_t *work, int cancelled)
 static void take_turn(struct timer *timer)
 {
     struct zk_source_login *login = CONTAINER_OF(timer, struct zk_source_login, turn);
-    if (login->all->fetching) {
+    if (login->as->fetching) {
         timer_start(timer, TURN_POLL_MS);
         return;
     }
-    login->all->fetching = login;
+    login->as->fetching = login;
     login->working = true;
     uv_queue_work(&login->connection->loop->uv, &login->work, fetch_ticket, ticket_fetched);
 }
 
-void zk_source_logins_close(struct zk_logins *all)
+void zk_credentials_fini(struct zk_credentials *credentials)
 {
-    if (all->fetching)
-        all->fetching->all = NULL;
-    all->fetching = NULL;
+    if (credentials->fetching)
+        credentials->fetching->as = NULL;
+    credentials->fetching = NULL;
 }
 
 static int as_nobody_else(void *context, int id, const char **user, unsigned *len)
@@ -209,17 +209,15 @@ static int as_nobody_else(void *context, int id, const char **user, unsigned *le
 }
 
 /* Clients' tickets are good both here and there, so our own principal is the source's too. */
-static void begin_kerberos(struct zk_source_login *login, size_t member)
+static void begin_kerberos(struct zk_source_login *login, const char *member)
 {
     static const sasl_callback_t callbacks[] = {
         {SASL_CB_USER, (int (*)(void))(void (*)(void))as_nobody_else, NULL},
         {SASL_CB_LIST_END, NULL, NULL}};
-    const struct zk_config *config = login->config;
-    const char *own = config->jaas ? jaas_option(config->jaas, "principal") : NULL;
+    const char *own = login->as->server ? jaas_option(login->as->server, "principal") : NULL;
     struct arena memory = {0};
     struct slice principal =
-        own ? slice_of_string(own)
-            : arena_printf(&memory, "zookeeper/%s", config->legacy.members[member].address.host);
+        own ? slice_of_string(own) : arena_printf(&memory, "zookeeper/%s", member);
     struct slice host = text_split(&principal, '@');
     struct slice service = text_split(&host, '/');
     int result = sasl_client_new((const char *)arena_dup(&memory, service).data,
@@ -238,7 +236,7 @@ static void begin_kerberos(struct zk_source_login *login, size_t member)
 
 static void answer_challenge(struct zk_source_login *login, struct slice token)
 {
-    const struct jaas *jaas = login->config->source_jaas;
+    const struct jaas *jaas = login->as->client;
     struct arena memory = {0};
     struct buf response = {0};
     struct digest_md5 challenge;
@@ -295,15 +293,15 @@ static size_t received(struct connection *connection, struct slice bytes)
     return bytes.len - rest.len;
 }
 
-void zk_source_login_start(struct zk_source_login **slot, struct zk_legacy *z, size_t member,
-                           struct connection *connection, void (*done)(struct connection *))
+void zk_source_login_start(struct zk_source_login **slot, struct zk_credentials *credentials,
+                           const char *host, struct connection *connection,
+                           void (*done)(struct connection *))
 {
     static const struct connection_ops ops = {.received = received, .lost = lost};
-    const struct jaas *jaas = z->server->config->source_jaas;
+    const struct jaas *jaas = credentials->client;
     struct zk_source_login *login = *slot = xmalloc(sizeof *login);
     *login = (struct zk_source_login){.slot = slot,
-                                      .all = z->logins,
-                                      .config = z->server->config,
+                                      .as = credentials,
                                       .connection = connection,
                                       .owners_ops = connection->ops,
                                       .owner = connection->owner,
@@ -314,7 +312,7 @@ void zk_source_login_start(struct zk_source_login **slot, struct zk_legacy *z, s
     if (!jaas)
         send_digest(login);
     else if (jaas_option(jaas, "principal"))
-        begin_kerberos(login, member);
+        begin_kerberos(login, host);
     else
         send_token(login, SLICE(""));
 }

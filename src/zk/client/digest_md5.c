@@ -1,4 +1,4 @@
-#include "zk/legacy/digest_md5.h"
+#include "zk/client/digest_md5.h"
 
 #include <openssl/evp.h>
 #include <strings.h>
