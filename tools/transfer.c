@@ -116,7 +116,7 @@ static enum status settle(struct transfer *t, struct keyspace_options *store, st
     if (name && plan_check_name(name, err) != ST_OK)
         return error_wrap(err, "--keyspace");
     struct key_scope scope;
-    scope_init(&scope, t->protocol->hierarchical, t->options.source.include,
+    scope_init(&scope, t->protocol && t->protocol->hierarchical, t->options.source.include,
                t->options.source.exclude, &t->memory);
     if (plan_settle_store(store, err) || settle_login(t, err) || scope_check_form(&scope, err))
         return err->status;
