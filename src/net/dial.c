@@ -30,15 +30,17 @@ static void dial_free(struct dial *d)
 static void give_up(struct dial *d)
 {
     struct connection *c = d->connection;
-    struct error why;
-    error_set(&why, ST_UNAVAILABLE, "cannot connect to %s: %s", address_format(&c->remote).text,
-              uv_strerror(d->failure));
+    int failure = d->failure; /* 0 if it has been closed, which uv_strerror would allocate for */
     c->dial = NULL;
     dial_free(d);
-    if (c->closed)
+    if (c->closed) {
         connection_close_socket(c);
-    else
-        connection_lose(c, &why);
+        return;
+    }
+    struct error why;
+    error_set(&why, ST_UNAVAILABLE, "cannot connect to %s: %s", address_format(&c->remote).text,
+              uv_strerror(failure));
+    connection_lose(c, &why);
 }
 
 static void on_failed_at_once(struct task *task)

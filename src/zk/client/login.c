@@ -173,7 +173,7 @@ static void ticket_fetched(uv_work_t *work, int cancelled)
     login->working = false;
     if (login->as)
         login->as->fetching = NULL;
-    if (login->slot)
+    if (login->slot && login->as)
         take_kerberos_step(login);
     else
         login_free(login);
