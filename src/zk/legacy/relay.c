@@ -244,7 +244,8 @@ static void try_next_member(struct zk_relay *r)
     r->upstream = connection_open(z->legacy.loop, &o->members[r->member].address,
                                   legacy_tls_for(&z->legacy, r->member), &ops, r->client);
     pass(r->upstream, buf_slice(&r->handshake));
-    timer_start(&r->timer, ZK_LEGACY_CONNECT_MS);
+    bool last = r->members_tried == o->member_count; /* and so worth waiting for */
+    timer_start(&r->timer, last ? LEGACY_SILENCE_MS : ZK_LEGACY_CONNECT_MS);
 }
 
 static void member_overdue(struct timer *timer)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .jute import word
 from .paths import ROOT, cached
-from .ports import HOST, free_port
+from .ports import HOST, free_port, port_open
 from .process import Process
 
 PEERS = ROOT / "tests/peers"
@@ -54,6 +54,7 @@ class ZooKeeper(Process):
             "forceSync": "no",
             **(settings or {}),
         }
+        self.secure_port = settings.get("secureClientPort")
         config = directory / "zoo.cfg"
         config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         properties = {"zookeeper.extendedTypesEnabled": "true", **(properties or {})}
@@ -66,6 +67,8 @@ class ZooKeeper(Process):
             self.wait_until(self.serving, "ZooKeeper to serve")
 
     def serving(self) -> bool:
+        if self.secure_port and not port_open(self.secure_port):  # it opens after the plain one
+            return False
         with contextlib.suppress(OSError):
             # While it starts, it can take a connection and never answer.
             return "Mode: " in word(self.port, "srvr", timeout=1)

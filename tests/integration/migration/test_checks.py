@@ -1,5 +1,6 @@
 """What blocks a cutover, what a comparison repairs, and what the commands refuse."""
 
+import contextlib
 import json
 
 import pytest
@@ -11,7 +12,7 @@ from harness.jute import Session, acls, blob, i32
 from serve.test_start import refusal as refusal_to_serve
 from zookeeper.test_differential import auth
 
-from .sources import Source, blocked_by, cut_over, migrate, refusal, wait_for
+from .sources import SlowLink, Source, blocked_by, cut_over, migrate, refusal, wait_for
 
 
 def set_acl(path, entries):
@@ -57,6 +58,7 @@ def test_a_source_needs_an_empty_keyspace(serve, store):
     assert "needs an empty keyspace" in refusal_to_serve("--store", store.address, *flags)
 
 
+@pytest.mark.heavy
 def test_zookeeper_clients_that_bypass_us_and_nodes_that_we_cannot_read(serve, tmp_path):
     with Source("zk", tmp_path) as source:
         proxy = serve("zk", zk_source_verify_s=1, **source.flags)
@@ -191,6 +193,15 @@ def test_the_relay_names_only_proxies(serve, tmp_path):
         ] == [f"http://{proxy.address('etcd')}"]
         wait_until(lambda: http_get(proxy.ports["etcd"], "/health")[0] == 200, "its health")
         assert "ip and x509 ACLs match the proxy" in proxy.process.output()
+
+
+def test_the_only_member_is_waited_for(serve, tmp_path):
+    with Source("zk", tmp_path) as source, contextlib.closing(SlowLink(source.port)) as link:
+        proxy = serve("zk", **source.flags_for([link.port]))
+        link.delay_s = 1.2  # each way
+        with Session(proxy.ports["zk"], 40000) as zk:
+            link.delay_s = 0
+            zk.must(jute.create("/relayed"))
 
 
 def test_sources_over_tls(serve, tmp_path):
