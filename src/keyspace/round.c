@@ -43,6 +43,7 @@ struct round {
     size_t rumour_count, rumour_capacity;
     uint64_t began_ms;
     uint64_t transactions_before;
+    uint16_t audit_number;
     struct error failure;
 };
 
@@ -74,10 +75,13 @@ static void conclude(struct round *round)
 {
     struct projector *p = round->projector;
     struct keyspace *ks = p->ks;
+    /* An audit passes over these keys, but one that began meanwhile is there for changes that went
+     * unheard, and those may have come after this round's. */
+    bool outdated = round->audit_number != ks->audit_number;
     for (size_t i = 0; i < round->slot_count; i++) {
         struct record *r = round->slots[i].record;
         r->audit = ks->audit_number;
-        if (!round->slots[i].settled)
+        if (!round->slots[i].settled || outdated)
             projector_inspect(p, record_key(r));
     }
     for (size_t i = 0; i < round->rumour_count; i++) {
@@ -255,6 +259,7 @@ void round_start(struct projector *p)
     round->projector = p;
     round->began_ms = keyspace_now_ms(p->ks);
     round->transactions_before = p->ks->transactions;
+    round->audit_number = p->ks->audit_number;
     round->part_count = p->ks->store->shard_count;
     round->parts = arena_calloc(&round->memory, round->part_count, sizeof *round->parts);
     take_slots(round, p);
