@@ -8,8 +8,17 @@ if not criterion.found()
   subdir_done()
 endif
 
+simulated_cluster = files(
+  'support/memory_db.c',
+  'support/sim_cluster.c',
+  'support/sim_network.c',
+  'support/sim_seeds.c',
+  'support/sim_store.c',
+)
+
 # One program a layer; each folder adds its own.
 unit_tests = {}
+subdir('simulation')
 subdir('unit/base')
 subdir('unit/etcd')
 subdir('unit/keyspace')

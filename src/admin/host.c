@@ -134,7 +134,8 @@ static void connected(void *host, const struct error *failure)
     timer_init(&h->give_way, &h->loop.scheduler, give_way);
     config.context = h;
     h->keyspace = keyspace_new(&config, &h->loop.scheduler, h->store, h->front_end->model);
-    h->migration = migration_new(h->front_end, h->keyspace, &h->loop, migration_failed, h);
+    h->migration =
+        migration_new(h->front_end, h->keyspace, &h->loop, random_seed(), migration_failed, h);
     h->protocol->serve(h->front_end, h->keyspace);
     timer_init(&h->sharing_timer, &h->loop.scheduler, share_next);
     timer_start(&h->sharing_timer, 0);

@@ -1,7 +1,6 @@
 /* Every proxy's part: it registers, takes the mode that the phase calls for, and reports. */
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/random.h"
 #include "migrate/conductor.h"
 #include "migrate/source.h"
 
@@ -345,6 +344,7 @@ static void effects_applied(struct supervisor *supervisor)
 }
 
 struct migration *migration_new(struct front_end *f, struct keyspace *ks, struct loop *loop,
+                                uint64_t random,
                                 void (*failed)(void *context, const struct error *), void *context)
 {
     struct migration *m = xmalloc(sizeof *m);
@@ -359,7 +359,7 @@ struct migration *migration_new(struct front_end *f, struct keyspace *ks, struct
                             .loop = loop,
                             .failed = failed,
                             .context = context,
-                            .self = {(int64_t)keyspace_member_id(ks), (int64_t)random_seed(),
+                            .self = {(int64_t)keyspace_member_id(ks), (int64_t)random,
                                      slice_of_string(f->client_address)}};
     m->awaits_check = true;
     take_scope(m);

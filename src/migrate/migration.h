@@ -22,6 +22,7 @@ struct migration;
 
 /* Before the front end is given the keyspace. `failed` means that this proxy must not go on. */
 struct migration *migration_new(struct front_end *f, struct keyspace *ks, struct loop *loop,
+                                uint64_t random,
                                 void (*failed)(void *context, const struct error *), void *context);
 /* Before the front end is closed. */
 void migration_close(struct migration *m);

@@ -10,7 +10,8 @@
  * fails whole with ST_INVALID or ST_TOO_LARGE before any of it is sent.
  *
  * Unless the store is `exclusive`, a read may be stale. It is fresh if it is issued after a write
- * to the same shard, even an empty one, has completed on the same handle. */
+ * to the same shard, even an empty one, has completed on the same handle. And it is never behind
+ * what a subscription that is still open on that handle has told, since one leader serves both. */
 #pragma once
 
 #include "base/arena.h"

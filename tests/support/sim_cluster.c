@@ -2,120 +2,19 @@
 
 #include <criterion/criterion.h>
 
-#include "base/memory.h"
-#include "base/random.h"
+#include "support/sim_seeds.h"
 
-/* One end of a link. What is sent waits in the other end's inbox. */
-struct end {
-    struct peer_link link;
-    struct list list;
-    struct sim_proxy *proxy;
-    struct end *other; /* NULL once it has gone */
-    struct spool inbox;
-    bool accepted, closed;
-    uint64_t stalled_until_ms;
+enum {
+    SKEW_MS_MAX = 3600000,
+    /* Longer than any late write, stalled request or stop. */
+    AFTERMATH_MS = 6000,
+    POLL_MS = 50,
 };
-
-static struct end *end_of(const struct peer_link *link)
-{
-    return CONTAINER_OF(link, struct end, link);
-}
-
-static struct end *new_end(struct sim_proxy *p)
-{
-    struct end *e = xcalloc(1, sizeof *e);
-    e->proxy = p;
-    list_append(&p->cluster->links, &e->list);
-    return e;
-}
-
-static void close_link(struct peer_link *link)
-{
-    struct end *e = end_of(link);
-    e->closed = true;
-    if (e->other)
-        e->other->other = NULL;
-    e->other = NULL;
-}
-
-static struct peer_link *connect_link(struct peer_network *network, const char *address)
-{
-    struct sim_proxy *p = CONTAINER_OF(network, struct sim_proxy, network);
-    struct end *near = new_end(p);
-    near->accepted = true;
-    near->other = new_end(&p->cluster->proxies[address[0] - '0']);
-    near->other->other = near;
-    return &near->link;
-}
-
-static void send_message(struct peer_link *link, struct slice head, struct slice body)
-{
-    struct end *far = end_of(link)->other;
-    if (!far)
-        return;
-    buf_append(spool_begin(&far->inbox), head);
-    buf_append(&far->inbox.bytes, body);
-    spool_end(&far->inbox);
-}
-
-static size_t unsent_bytes(const struct peer_link *link)
-{
-    const struct end *far = end_of(link)->other;
-    return far ? far->inbox.bytes.len - far->inbox.taken : 0;
-}
-
-static void join(struct peer_network *network, int64_t keyspace_id, struct slice secret)
-{
-    (void)network;
-    cr_assert(keyspace_id > 0 && secret.len >= 32);
-}
-
-/* What a closed end had sent may still arrive, and late. */
-static void serve_end(struct sim_cluster *c, struct end *e)
-{
-    struct sim_proxy *p = e->proxy;
-    bool faulty = random_below(&c->random, 50000) < c->store.fault_permille;
-    if (faulty && random_below(&c->random, 2)) {
-        e->stalled_until_ms = c->clock.now_ms + random_below(&c->random, 1500);
-    } else if (faulty || !p->keyspace || !p->network.accepted ||
-               (!e->other && spool_empty(&e->inbox))) {
-        close_link(&e->link);
-        if (e->accepted)
-            e->link.lost(&e->link, &(struct error){ST_IO, "simulated fault"});
-    } else if (!e->accepted) {
-        e->accepted = true;
-        p->network.accepted(p->network.context, &e->link);
-    } else {
-        while (!e->closed && !spool_empty(&e->inbox) && random_below(&c->random, 8))
-            e->link.received(&e->link, spool_take(&e->inbox));
-    }
-}
-
-static void free_end(struct end *e)
-{
-    list_remove(&e->list);
-    spool_fini(&e->inbox);
-    free(e);
-}
-
-static void deliver(struct timer *timer)
-{
-    struct sim_cluster *c = CONTAINER_OF(timer, struct sim_cluster, delivery);
-    timer_start(timer, 1);
-    list_for_each (link, &c->links) {
-        struct end *e = CONTAINER_OF(link, struct end, list);
-        if (e->closed)
-            free_end(e);
-        else if (c->clock.now_ms >= e->stalled_until_ms && !e->proxy->cut_off &&
-                 !(e->other && e->other->proxy->cut_off))
-            serve_end(c, e);
-    }
-}
 
 static void failed(void *proxy, const struct error *why)
 {
     struct sim_proxy *p = proxy;
-    cr_assert(p->may_fail, "%s", why->message);
+    sim_expect(p->may_fail, "%s", why->message);
     p->failure = *why;
 }
 
@@ -127,32 +26,35 @@ static size_t client_count(void *proxy)
 void sim_start(struct sim_proxy *p)
 {
     struct sim_cluster *c = p->cluster;
+    struct scheduler *scheduler = &p->thread->loop.scheduler;
     if (p->keyspace)
         return;
-    p->cut_off = false;
-    p->network = (struct peer_network){p->address,   join,       connect_link, send_message,
-                                       unsent_bytes, close_link, NULL,         NULL};
-    p->store = sim_store_connect(&c->store);
-    p->kv = kv_new(&(struct kv_rules){.quota_bytes = UINT64_MAX}, random_next(&c->random));
+    p->store = sim_store_connect(&c->store, scheduler);
+    p->model = c->program.model_new(random_next(&c->random));
     struct keyspace_config config = c->config;
-    config.client_address = p->address;
-    config.member_id = (uint64_t)p->address[0];
-    config.peers = &p->network;
+    config.client_address = p->host.address;
+    config.member_id = (uint64_t)p->host.address[0];
+    config.peers = &p->host.peers;
     config.newest_format = p->newest_format;
     config.client_count = client_count;
     config.context = p;
     p->failure = (struct error){0};
     config.random = random_next(&c->random);
-    p->keyspace = keyspace_new(&config, &c->clock.scheduler, p->store, &p->kv->model);
+    p->keyspace = keyspace_new(&config, scheduler, p->store, p->model);
+    if (c->program.started)
+        c->program.started(p);
 }
 
 static void store_closed(void *proxy)
 {
     struct sim_proxy *p = proxy;
     keyspace_free(p->keyspace);
-    kv_free(p->kv);
+    if (p->cluster->program.stopped)
+        p->cluster->program.stopped(p);
+    p->cluster->program.model_free(p->model);
+    sim_host_leave(&p->host);
     p->keyspace = NULL;
-    p->stopping = p->cut_off = false;
+    p->stopping = p->host.cut_off = false;
 }
 
 static void stopped(void *proxy)
@@ -165,15 +67,17 @@ void sim_stop(struct sim_proxy *p)
     if (!p->keyspace || p->stopping)
         return;
     p->stopping = true;
+    if (p->cluster->program.stopping)
+        p->cluster->program.stopping(p);
     keyspace_stop(p->keyspace, stopped, p);
 }
 
-void sim_cut_off(struct sim_proxy *p, bool cut_off)
+void sim_sever(struct sim_proxy *p, bool from_store, bool from_peers)
 {
     if (!p->keyspace || p->stopping)
         return;
-    p->cut_off = cut_off;
-    sim_store_cut_off(p->store, cut_off);
+    p->host.cut_off = from_peers;
+    sim_store_cut_off(p->store, from_store);
 }
 
 struct sim_proxy *sim_sequencer(struct sim_cluster *c)
@@ -184,25 +88,48 @@ struct sim_proxy *sim_sequencer(struct sim_cluster *c)
     return NULL;
 }
 
+/* Does it to each proxy, again and again until it has had its effect. */
+static void bring_about(struct sim_cluster *c, void (*act)(struct sim_proxy *), bool serving)
+{
+    for (uint64_t waited_ms = 0;; waited_ms += POLL_MS) {
+        size_t done = 0;
+        for (struct sim_proxy *p = c->proxies; p != c->proxies + SIM_PROXIES; p++) {
+            act(p);
+            done += serving ? sim_serving(p) : !p->keyspace;
+        }
+        if (done == SIM_PROXIES)
+            return;
+        sim_expect(waited_ms < 2 * (uint64_t)AFTERMATH_MS, "the proxies do not %s",
+                   serving ? "start" : "stop");
+        sim_clock_advance(&c->clock, POLL_MS);
+    }
+}
+
+void sim_start_all(struct sim_cluster *c)
+{
+    bring_about(c, sim_start, true);
+}
+
+void sim_stop_all(struct sim_cluster *c)
+{
+    bring_about(c, sim_stop, false);
+}
+
 void sim_settle(struct sim_cluster *c)
 {
     c->store.fault_permille = 0;
     for (int round = 0; round < 3; round++) {
-        for (size_t i = 0; i < SIM_PROXIES; i++) {
-            sim_cut_off(&c->proxies[i], false);
-            sim_start(&c->proxies[i]);
+        for (struct sim_proxy *p = c->proxies; p != c->proxies + SIM_PROXIES; p++) {
+            p->thread->paused_until_ms = 0;
+            sim_cut_off(p, false);
+            sim_start(p);
         }
-        sim_clock_advance(&c->clock, 6000);
+        sim_clock_advance(&c->clock, AFTERMATH_MS);
     }
     for (size_t i = 0; i < SIM_PROXIES; i++)
-        cr_assert(sim_serving(&c->proxies[i]), "proxy %zu has not recovered", i);
-    cr_assert_eq(keyspace_stats(sim_sequencer(c)->keyspace).record_backlog, 0);
-}
-
-uint64_t sim_seed_count(void)
-{
-    const char *seeds = getenv("OXBRIDGE_SIM_SEEDS");
-    return seeds ? strtoull(seeds, NULL, 10) : 12;
+        sim_expect(sim_serving(&c->proxies[i]), "proxy %zu has not recovered", i);
+    sim_expect(sim_sequencer(c) && !keyspace_stats(sim_sequencer(c)->keyspace).record_backlog,
+               "the records have not caught up");
 }
 
 void sim_quieten(void)
@@ -212,32 +139,49 @@ void sim_quieten(void)
         stderr = fopen("/dev/null", "w");
 }
 
+static struct model *new_kv(uint64_t seed)
+{
+    return &kv_new(&(struct kv_rules){.quota_bytes = UINT64_MAX}, seed)->model;
+}
+
+static void free_kv(struct model *m)
+{
+    kv_free(CONTAINER_OF(m, struct etcd_kv, model));
+}
+
 void sim_cluster_init(struct sim_cluster *c, uint64_t seed)
 {
-    *c = (struct sim_cluster){.random = seed,
-                              .config = {.name = "sim",
+    sim_seed = c->random = seed;
+    c->program = (struct sim_program){.model_new = new_kv, .model_free = free_kv};
+    c->config = (struct keyspace_config){.name = "sim",
                                          .prefix = "",
                                          .checkpoint_bytes = 20000,
                                          .record_lag_ms = 30000,
-                                         .failed = failed}};
+                                         .failed = failed};
     sim_clock_init(&c->clock);
     sim_store_init(&c->store, &c->clock.scheduler, random_next(&c->random));
-    list_init(&c->links);
-    for (size_t i = 0; i < SIM_PROXIES; i++)
-        c->proxies[i] = (struct sim_proxy){.cluster = c, .address = {(char)('0' + i)}};
-    timer_init(&c->delivery, &c->clock.scheduler, deliver);
-    timer_start(&c->delivery, 1);
+    sim_network_init(&c->network, &c->store.fault_permille, random_next(&c->random));
+    for (size_t i = 0; i < SIM_PROXIES; i++) {
+        struct sim_proxy *p = &c->proxies[i];
+        *p = (struct sim_proxy){.cluster = c, .number = i, .thread = &c->clock.threads[i]};
+        p->thread->skew_ms = random_below(&c->random, SKEW_MS_MAX);
+        sim_host_init(&p->host, &c->network, i, &p->thread->loop.scheduler);
+    }
+}
+
+static void expect_idle(struct scheduler *s)
+{
+    sim_expect(!s->timers.count, "a timer has been left running");
+    scheduler_fini(s);
 }
 
 void sim_cluster_fini(struct sim_cluster *c)
 {
-    for (size_t i = 0; i < SIM_PROXIES; i++)
-        sim_stop(&c->proxies[i]);
-    sim_clock_advance(&c->clock, 6000);
-    list_for_each (link, &c->links)
-        free_end(CONTAINER_OF(link, struct end, list));
-    timer_stop(&c->delivery);
+    sim_stop_all(c);
+    sim_clock_advance(&c->clock, AFTERMATH_MS);
+    sim_network_fini(&c->network);
     sim_store_fini(&c->store);
-    cr_assert_eq(c->clock.scheduler.timers.count, 0, "a timer has been left running");
-    scheduler_fini(&c->clock.scheduler);
+    expect_idle(&c->clock.scheduler);
+    for (size_t i = 0; i < SIM_PROXIES; i++)
+        expect_idle(&c->clock.threads[i].loop.scheduler);
 }

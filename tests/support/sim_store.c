@@ -2,20 +2,30 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "support/memory_db.h"
 
 enum {
     DELAY_MS_MAX = 4,
     LATE_MS_MAX = 3000,
-    TICK_MS = 3
+    STALL_MS_MAX = 4000,
+    TICK_MS = 100,
+    LANES = 2 * SIM_SHARDS, /* a shard's writes keep their order, and other requests pass them */
+};
+
+struct lane {
+    struct handle *handle;
+    struct list jobs;
+    struct timer timer;
 };
 
 struct handle {
     struct store store;
     struct sim_store *sim;
+    struct scheduler *scheduler;
     bool cut_off;
-    struct list lanes[SIM_SHARDS]; /* jobs, in order */
-    struct timer timer;
-    int64_t fresh_below[SIM_SHARDS]; /* version ids that its reads must see */
+    struct lane lanes[LANES];
+    uint64_t moved_past[SIM_SHARDS]; /* the number of a deposed leader */
+    struct timer closing;
     void (*closed)(void *);
     void *context;
 };
@@ -28,7 +38,8 @@ struct job {
 
 struct late_write {
     struct list link;
-    uint64_t due_ms;
+    struct sim_store *sim;
+    struct timer timer;
     struct store_write write;
 };
 
@@ -36,6 +47,7 @@ struct subscriber {
     struct list link;
     struct handle *handle;
     struct store_subscription *subscription; /* NULL once unsubscribed */
+    struct timer timer;
     bool positioned;
     int64_t offset;
 };
@@ -50,12 +62,62 @@ static bool faulty(struct sim_store *s)
     return random_below(&s->random, 1000) < s->fault_permille;
 }
 
+static uint64_t some_delay_ms(struct sim_store *s)
+{
+    bool stalls = faulty(s) && random_below(&s->random, 8) == 0;
+    return random_below(&s->random, stalls ? STALL_MS_MAX : DELAY_MS_MAX);
+}
+
+static void wake(struct subscriber *subscriber)
+{
+    if (!timer_running(&subscriber->timer))
+        timer_start(&subscriber->timer, some_delay_ms(subscriber->handle->sim));
+}
+
+static void commit(struct sim_store *s, uint32_t shard)
+{
+    if (shard_commit(&s->shards[shard]) != ST_OK)
+        abort();
+    list_for_each (link, &s->subscribers) {
+        struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
+        if (subscriber->subscription && subscriber->subscription->shard == shard)
+            wake(subscriber);
+    }
+}
+
+static void depose_leader(struct sim_store *s, uint32_t shard)
+{
+    struct sim_deposed *d = &s->deposed[shard];
+    if (d->db)
+        leveldb_close(d->db);
+    *d = (struct sim_deposed){memory_db_copy(s->shards[shard].db), d->number + 1,
+                              now_ms(s) + random_below(&s->random, LATE_MS_MAX)};
+}
+
 static void apply_write(struct sim_store *s, struct store_write *write)
 {
-    struct shard *shard = &s->shards[write->request.shard];
-    shard_write(shard, write, (int64_t)now_ms(s));
-    if (shard_commit(shard) != ST_OK)
-        abort();
+    uint32_t shard = write->request.shard;
+    if (faulty(s) && now_ms(s) >= s->deposed[shard].until_ms)
+        depose_leader(s, shard);
+    shard_write(&s->shards[shard], write, (int64_t)now_ms(s));
+    commit(s, shard);
+}
+
+/* ---- Writes that land late ---- */
+
+static void drop_late(struct late_write *late)
+{
+    list_remove(&late->link);
+    timer_stop(&late->timer);
+    arena_fini(&late->write.request.memory);
+    free(late);
+}
+
+static void land(struct timer *timer)
+{
+    struct late_write *late = CONTAINER_OF(timer, struct late_write, timer);
+    apply_write(late->sim, &late->write);
+    drop_late(late);
 }
 
 static void *copy_of(struct arena *memory, const void *items, size_t bytes)
@@ -85,100 +147,121 @@ static void land_later(struct sim_store *s, const struct store_write *original)
         ranges[i] = (struct store_range){arena_dup(memory, ranges[i].start),
                                          arena_dup(memory, ranges[i].end)};
     w->ranges = ranges;
-    late->due_ms = now_ms(s) + random_below(&s->random, LATE_MS_MAX);
+    late->sim = s;
+    timer_init(&late->timer, s->scheduler, land);
+    /* Those that only just miss their turn do the most harm. */
+    timer_start(&late->timer,
+                random_below(&s->random, random_below(&s->random, 2) ? LATE_MS_MAX : 20));
     list_append(&s->late_writes, &late->link);
 }
 
-static void drop_late(struct late_write *late)
-{
-    list_remove(&late->link);
-    arena_fini(&late->write.request.memory);
-    free(late);
-}
+/* ---- Requests ---- */
 
-/* A deposed leader of the journal's shard lacks its newest entries. */
-static void run_scan(struct handle *h, struct store_scan *scan)
+static void run_scan(struct shard *shard, struct store_scan *scan)
 {
-    struct shard *shard = &h->sim->shards[scan->request.shard];
-    bool stale = faulty(h->sim) && memmem(scan->start.data ? scan->start.data : (const uint8_t *)"",
-                                          scan->start.len, "/journal/", 9);
+    static struct store_record records[STORE_CHUNK_RECORDS];
     struct shard_cursor cursor = {0};
-    struct store_record *records =
-        arena_alloc(&scan->request.memory, STORE_CHUNK_RECORDS * sizeof *records);
-    for (size_t count;
-         (count = shard_scan(shard, scan, &cursor, records, &scan->request.memory));) {
-        while (stale && count &&
-               records[count - 1].version.id >= h->fresh_below[scan->request.shard])
-            count--;
+    for (size_t count; (count = shard_scan(shard, scan, &cursor, records, &scan->request.memory));)
         if (!scan->records(scan, records, count))
             break;
-    }
     shard_end_scan(shard, &cursor);
+}
+
+static void run_read(struct handle *h, struct store_request *request)
+{
+    struct sim_store *s = h->sim;
+    struct shard *shard = &s->shards[request->shard];
+    const struct sim_deposed *d = &s->deposed[request->shard];
+    leveldb_t *current = shard->db;
+    if (now_ms(s) < d->until_ms && h->moved_past[request->shard] < d->number)
+        shard->db = d->db;
+    if (request->kind == STORE_KIND_READ)
+        shard_read(shard, (struct store_read *)request);
+    else
+        run_scan(shard, (struct store_scan *)request);
+    shard->db = current;
 }
 
 static void run(struct handle *h, struct store_request *request)
 {
+    enum fate {
+        LOST,
+        LATE,
+        DONE
+    };
     struct sim_store *s = h->sim;
-    struct shard *shard = &s->shards[request->shard];
     bool fails = h->cut_off || h->closed || faulty(s);
-    uint64_t fate =
-        fails ? random_below(&s->random, h->cut_off ? 2 : 3) : 2; /* lost, late, or done */
+    uint64_t fate = fails ? random_below(&s->random, h->cut_off ? DONE : DONE + 1) : DONE;
     if (fails)
         error_set(&request->error, ST_UNAVAILABLE, "simulated fault");
-    if (request->kind == STORE_KIND_WRITE && fate == 1)
+    if (request->kind == STORE_KIND_WRITE && fate == LATE)
         land_later(s, (struct store_write *)request);
-    if (fate != 2)
+    if (fate != DONE)
         return;
-    if (request->kind == STORE_KIND_WRITE)
+    if (request->kind == STORE_KIND_WRITE) {
         apply_write(s, (struct store_write *)request);
-    else if (request->kind == STORE_KIND_READ)
-        shard_read(shard, (struct store_read *)request);
-    else if (request->kind == STORE_KIND_SCAN)
-        run_scan(h, (struct store_scan *)request);
-    else
-        shard_session(shard, (struct store_session *)request, now_ms(s));
-    shard_commit(shard);
-    if (request->kind == STORE_KIND_WRITE && !fails)
-        h->fresh_below[request->shard] = shard->meta.next_version_id;
+        if (!fails)
+            h->moved_past[request->shard] = s->deposed[request->shard].number;
+    } else if (request->kind == STORE_KIND_SESSION) {
+        shard_session(&s->shards[request->shard], (struct store_session *)request, now_ms(s));
+        commit(s, request->shard);
+    } else {
+        run_read(h, request);
+    }
 }
 
-static void schedule(struct handle *h)
+static struct job *job_at(const struct list *link)
 {
-    if (!timer_running(&h->timer))
-        timer_start(&h->timer, random_below(&h->sim->random, DELAY_MS_MAX));
+    return CONTAINER_OF(link, struct job, link);
 }
 
-static void end_subscriber(struct subscriber *subscriber)
+static struct store_put *append_in(const struct job *job)
 {
-    struct store_subscription *subscription = subscriber->subscription;
-    subscriber->subscription = NULL;
-    subscription->state = NULL;
-    subscription->ended(subscription, &(struct error){ST_UNAVAILABLE, "simulated fault"});
+    struct store_write *write = (struct store_write *)job->request;
+    return job->request->kind == STORE_KIND_WRITE && write->put_count == 1 &&
+                   write->puts->delta_count
+               ? write->puts
+               : NULL;
+}
+
+/* Oxia's replies say nothing of their requests, so when one is dropped the next takes its place. */
+static bool misdeliver(struct lane *lane, struct job *job)
+{
+    struct job *next = job->link.next == &lane->jobs ? NULL : job_at(job->link.next);
+    if (!next || !append_in(job) || !append_in(next) || !faulty(lane->handle->sim))
+        return false;
+    run(lane->handle, next->request);
+    struct store_put *answer = append_in(job);
+    struct arena *memory = &job->request->memory;
+    job->request->error = next->request->error;
+    answer->status = append_in(next)->status;
+    answer->version.identity = arena_dup(memory, append_in(next)->version.identity);
+    answer->sequence_key = arena_dup(memory, append_in(next)->sequence_key);
+    error_set(&next->request->error, ST_UNAVAILABLE, "simulated fault");
+    next->ran = true;
+    return true;
+}
+
+static void schedule(struct lane *lane)
+{
+    if (!list_empty(&lane->jobs) && !timer_running(&lane->timer))
+        timer_start(&lane->timer, some_delay_ms(lane->handle->sim));
 }
 
 /* A request runs on one turn and is answered on a later one, so that others come in between. */
 static void turn(struct timer *timer)
 {
-    struct handle *h = CONTAINER_OF(timer, struct handle, timer);
-    for (size_t shard = 0; shard < SIM_SHARDS; shard++) {
-        if (list_empty(&h->lanes[shard]))
-            continue;
-        struct job *job = CONTAINER_OF(h->lanes[shard].next, struct job, link);
-        if (job->ran) {
-            list_remove(&job->link);
-            store_complete(job->request);
-        } else {
-            job->ran = true;
-            run(h, job->request);
-        }
+    struct lane *lane = CONTAINER_OF(timer, struct lane, timer);
+    struct job *job = job_at(lane->jobs.next);
+    if (job->ran) {
+        list_remove(&job->link);
+        store_complete(job->request);
+    } else {
+        job->ran = true;
+        if (!misdeliver(lane, job))
+            run(lane->handle, job->request);
     }
-    for (size_t shard = 0; shard < SIM_SHARDS; shard++)
-        if (!list_empty(&h->lanes[shard]))
-            schedule(h);
-    if (h->closed && !timer_running(timer)) {
-        h->closed(h->context);
-        free(h);
-    }
+    schedule(lane);
 }
 
 static struct handle *handle_of(struct store *store)
@@ -188,37 +271,15 @@ static struct handle *handle_of(struct store *store)
 
 static void submit(struct store *store, struct store_request *request)
 {
-    struct handle *h = handle_of(store);
+    size_t shard = request->shard % SIM_SHARDS;
+    struct lane *lane = &handle_of(store)->lanes[2 * shard + (request->kind == STORE_KIND_WRITE)];
     struct job *job = arena_alloc(&request->memory, sizeof *job);
     *job = (struct job){.request = request, .ran = request->error.status != ST_OK};
-    list_append(&h->lanes[request->shard % SIM_SHARDS], &job->link);
-    schedule(h);
+    list_append(&lane->jobs, &job->link);
+    schedule(lane);
 }
 
-static void subscribe(struct store *store, struct store_subscription *subscription)
-{
-    struct subscriber *subscriber = subscription->state = xmalloc(sizeof *subscriber);
-    *subscriber = (struct subscriber){.handle = handle_of(store),
-                                      .subscription = subscription,
-                                      .positioned = subscription->resume,
-                                      .offset = subscription->after_offset};
-    list_append(&subscriber->handle->sim->subscribers, &subscriber->link);
-}
-
-static void unsubscribe(struct store *store, struct store_subscription *subscription)
-{
-    (void)store;
-    ((struct subscriber *)subscription->state)->subscription = NULL;
-    subscription->state = NULL;
-}
-
-static void close_handle(struct store *store, void (*closed)(void *), void *context)
-{
-    struct handle *h = handle_of(store);
-    h->closed = closed;
-    h->context = context;
-    schedule(h);
-}
+/* ---- Notifications ---- */
 
 static void notify(struct sim_store *s, struct subscriber *subscriber)
 {
@@ -231,56 +292,91 @@ static void notify(struct sim_store *s, struct subscriber *subscriber)
                        ? shard_notifications(shard, subscriber->offset, batches, &memory)
                        : 1;
     subscriber->positioned = true;
+    subscriber->handle->moved_past[subscription->shard] = s->deposed[subscription->shard].number;
     for (size_t i = 0; i < count && subscriber->subscription; i++) {
         subscriber->offset = batches[i].offset;
         subscription->notified(subscription, batches[i].offset, batches[i].events,
                                batches[i].count);
     }
     arena_fini(&memory);
+    if (count == STORE_CHUNK_RECORDS && subscriber->subscription)
+        wake(subscriber);
 }
 
-static void tick(struct timer *timer)
+static void unsubscribe(struct store *store, struct store_subscription *subscription)
 {
-    struct sim_store *s = CONTAINER_OF(timer, struct sim_store, tick);
-    timer_start(timer, TICK_MS);
-    list_for_each (link, &s->late_writes) {
-        struct late_write *late = CONTAINER_OF(link, struct late_write, link);
-        if (late->due_ms <= now_ms(s)) {
-            apply_write(s, &late->write);
-            drop_late(late);
-        }
-    }
-    for (struct shard *shard = s->shards; shard != s->shards + SIM_SHARDS; shard++) {
-        const struct heap_node *next = heap_least(&shard->session_deadlines);
-        if (next && next->key <= now_ms(s)) {
-            shard_expire_session(shard);
-            shard_commit(shard);
-        }
-    }
-    list_for_each (link, &s->subscribers) {
-        struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
-        if (!subscriber->subscription) {
-            list_remove(link);
-            free(subscriber);
-        } else if (subscriber->handle->cut_off ||
-                   (faulty(s) && random_below(&s->random, 20) == 0)) {
-            end_subscriber(subscriber);
-        } else if (random_below(&s->random, 2)) {
-            notify(s, subscriber);
-        }
+    (void)store;
+    struct subscriber *subscriber = subscription->state;
+    timer_stop(&subscriber->timer);
+    subscriber->subscription = NULL;
+    subscription->state = NULL;
+}
+
+static void serve_subscriber(struct timer *timer)
+{
+    struct subscriber *subscriber = CONTAINER_OF(timer, struct subscriber, timer);
+    struct store_subscription *subscription = subscriber->subscription;
+    struct sim_store *s = subscriber->handle->sim;
+    if (subscriber->handle->cut_off || (faulty(s) && random_below(&s->random, 4) == 0)) {
+        unsubscribe(&subscriber->handle->store, subscription);
+        subscription->ended(subscription, &(struct error){ST_UNAVAILABLE, "simulated fault"});
+    } else {
+        notify(s, subscriber);
     }
 }
 
-struct store *sim_store_connect(struct sim_store *s)
+static void subscribe(struct store *store, struct store_subscription *subscription)
+{
+    struct handle *h = handle_of(store);
+    struct subscriber *subscriber = subscription->state = xmalloc(sizeof *subscriber);
+    *subscriber = (struct subscriber){.handle = h,
+                                      .subscription = subscription,
+                                      .positioned = subscription->resume,
+                                      .offset = subscription->after_offset};
+    timer_init(&subscriber->timer, h->scheduler, serve_subscriber);
+    list_append(&h->sim->subscribers, &subscriber->link);
+    wake(subscriber);
+}
+
+/* ---- Handles ---- */
+
+static void finish_closing(struct timer *timer)
+{
+    struct handle *h = CONTAINER_OF(timer, struct handle, closing);
+    for (size_t i = 0; i < LANES; i++) {
+        if (!list_empty(&h->lanes[i].jobs)) {
+            timer_start(&h->lanes[i].timer, 0);
+            timer_start(timer, 1);
+        }
+    }
+    if (timer_running(timer))
+        return;
+    h->closed(h->context);
+    free(h);
+}
+
+static void close_handle(struct store *store, void (*closed)(void *), void *context)
+{
+    struct handle *h = handle_of(store);
+    h->closed = closed;
+    h->context = context;
+    timer_start(&h->closing, 0);
+}
+
+struct store *sim_store_connect(struct sim_store *s, struct scheduler *scheduler)
 {
     static const struct store_ops ops = {store_even_route, submit, subscribe, unsubscribe,
                                          close_handle};
     struct handle *h = xcalloc(1, sizeof *h);
     h->store = (struct store){.ops = &ops, .shard_count = SIM_SHARDS};
     h->sim = s;
-    for (size_t i = 0; i < SIM_SHARDS; i++)
-        list_init(&h->lanes[i]);
-    timer_init(&h->timer, s->scheduler, turn);
+    h->scheduler = scheduler;
+    for (struct lane *lane = h->lanes; lane != h->lanes + LANES; lane++) {
+        lane->handle = h;
+        list_init(&lane->jobs);
+        timer_init(&lane->timer, scheduler, turn);
+    }
+    timer_init(&h->closing, scheduler, finish_closing);
     return &h->store;
 }
 
@@ -289,7 +385,29 @@ void sim_store_cut_off(struct store *handle, bool cut_off)
     handle_of(handle)->cut_off = cut_off;
 }
 
-static uint32_t shard_of(struct slice key)
+/* ---- The store itself ---- */
+
+static void tick(struct timer *timer)
+{
+    struct sim_store *s = CONTAINER_OF(timer, struct sim_store, tick);
+    timer_start(timer, TICK_MS);
+    for (uint32_t shard = 0; shard < SIM_SHARDS; shard++) {
+        const struct heap_node *next = heap_least(&s->shards[shard].session_deadlines);
+        if (next && next->key <= now_ms(s)) {
+            shard_expire_session(&s->shards[shard]);
+            commit(s, shard);
+        }
+    }
+    list_for_each (link, &s->subscribers) {
+        struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
+        if (!subscriber->subscription) {
+            list_remove(link);
+            free(subscriber);
+        }
+    }
+}
+
+uint32_t sim_store_route(struct slice key)
 {
     static const struct store_ops ops = {.route = store_even_route};
     return store_route(&(struct store){.ops = &ops, .shard_count = SIM_SHARDS}, key);
@@ -300,7 +418,7 @@ bool sim_store_get(struct sim_store *s, struct slice key, struct arena *memory,
 {
     struct store_get get = {.key = key};
     struct store_read read = {.request.memory = *memory, .gets = &get, .get_count = 1};
-    shard_read(&s->shards[shard_of(key)], &read);
+    shard_read(&s->shards[sim_store_route(key)], &read);
     *memory = read.request.memory;
     *record = get.record;
     return get.status == ST_OK;
@@ -332,7 +450,7 @@ enum status sim_store_set(struct sim_store *s, struct slice key, const struct sl
                             .conditional = expected != NULL,
                             .expected_version = expected ? *expected : 0};
     struct store_delete delete = {key, put.conditional, put.expected_version, ST_OK};
-    struct store_write write = {.request.shard = shard_of(key),
+    struct store_write write = {.request.shard = sim_store_route(key),
                                 .puts = &put,
                                 .put_count = value != NULL,
                                 .deletes = &delete,
@@ -343,14 +461,11 @@ enum status sim_store_set(struct sim_store *s, struct slice key, const struct sl
 
 void sim_store_init(struct sim_store *s, struct scheduler *scheduler, uint64_t seed)
 {
-    *s = (struct sim_store){.scheduler = scheduler, .scratch = scratch_make(), .random = seed};
+    *s = (struct sim_store){.scheduler = scheduler, .random = seed};
     list_init(&s->late_writes);
     list_init(&s->subscribers);
     for (size_t i = 0; i < SIM_SHARDS; i++) {
-        struct buf path = {0};
-        buf_printf(&path, "%s/%zu", s->scratch.path, i);
-        shard_init(&s->shards[i], (char *)path.data, STORE_SORTING_HIERARCHICAL);
-        leveldb_writeoptions_set_sync(s->shards[i].syncing, 0); /* the machine does not fail here */
+        shard_init(&s->shards[i], xstrdup("/dev/null"), STORE_SORTING_HIERARCHICAL);
         if (shard_open(&s->shards[i], true, 0) != ST_OK)
             abort();
     }
@@ -365,7 +480,9 @@ void sim_store_fini(struct sim_store *s)
         drop_late(CONTAINER_OF(link, struct late_write, link));
     list_for_each (link, &s->subscribers)
         free(CONTAINER_OF(link, struct subscriber, link));
-    for (size_t i = 0; i < SIM_SHARDS; i++)
+    for (size_t i = 0; i < SIM_SHARDS; i++) {
+        if (s->deposed[i].db)
+            leveldb_close(s->deposed[i].db);
         shard_fini(&s->shards[i]);
-    scratch_remove(&s->scratch);
+    }
 }

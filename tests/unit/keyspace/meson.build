@@ -1,6 +1,4 @@
-unit_tests += {'keyspace': files(
-  '../../support/sim_cluster.c',
-  '../../support/sim_store.c',
+unit_tests += {'keyspace': simulated_cluster + files(
   'test_formats.c',
   'test_import.c',
   'test_proxies.c',

@@ -5,6 +5,7 @@
 #include "etcd/files/files.h"
 #include "keyspace/offline.h"
 #include "support/sim_cluster.h"
+#include "support/sim_seeds.h"
 
 enum {
     KEYS = 40,
@@ -62,7 +63,7 @@ static struct offline_status open_importer(struct importer *i)
     config.random = random_next(&cluster.random);
     config.failed = note_failure;
     config.context = i;
-    i->store = sim_store_connect(&cluster.store);
+    i->store = sim_store_connect(&cluster.store, &cluster.clock.scheduler);
     i->keyspace = keyspace_new(&config, &cluster.clock.scheduler, i->store, &i->present->model);
     while (keyspace_offline_status(i->keyspace).occupancy == KEYSPACE_UNKNOWN_YET)
         sim_clock_advance(&cluster.clock, 50);
@@ -118,8 +119,8 @@ static void expect(struct slice key, bool present)
     cr_assert_eq(sim_store_get(&cluster.store, key, &memory, &record), present,
                  "seed %d: the record of %.*s is wrong", (int)seed, SLICE_ARG(key));
     for (const struct sim_proxy *p = cluster.proxies; p != cluster.proxies + SIM_PROXIES; p++)
-        cr_assert_eq(kv_get(p->kv, key, p->kv->revision) != NULL, present, "seed %d: %.*s is wrong",
-                     (int)seed, SLICE_ARG(key));
+        cr_assert_eq(kv_get(sim_kv(p), key, sim_kv(p)->revision) != NULL, present,
+                     "seed %d: %.*s is wrong", (int)seed, SLICE_ARG(key));
 }
 
 static void set_up(struct importer *i)
@@ -141,7 +142,7 @@ static void set_up(struct importer *i)
 static bool check_all_or_nothing(void)
 {
     sim_settle(&cluster);
-    bool took = cluster.proxies[0].kv->revision >= IMPORTED_REVISION;
+    bool took = sim_kv(&cluster.proxies[0])->revision >= IMPORTED_REVISION;
     expect(SLICE("old"), !took);
     for (int n = 0; n < KEYS; n++)
         expect(new_key(n), took);
@@ -157,7 +158,7 @@ static void tear_down(void)
 Test(import, is_all_or_nothing_whenever_it_is_cut_off, .init = sim_quieten)
 {
     size_t outcomes[2] = {0};
-    for (seed = 1; seed <= 3 * sim_seed_count(); seed++) {
+    for (seed = 1; seed < sim_seeds(36).end; seed++) {
         struct importer i;
         struct write intruder = {0};
         set_up(&i);

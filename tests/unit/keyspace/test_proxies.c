@@ -1,9 +1,10 @@
-/* Whole keyspaces under seeded faults.  */
+/* Whole keyspaces through handovers, large transactions and damage to records. */
 #include <criterion/criterion.h>
 
 #include "base/memory.h"
 #include "base/random.h"
 #include "support/sim_cluster.h"
+#include "support/sim_seeds.h"
 
 enum {
     WRITES_MAX = 6000,
@@ -41,8 +42,8 @@ static void write_done(struct proposal *p, enum status status, struct slice resu
     w->finished = true;
     w->status = status;
     w->revision = jute_read_long(&in);
-    cr_assert(status != ST_OK || cluster.proxies[w->proxy].kv->revision == w->revision, "seed %d",
-              (int)seed);
+    cr_assert(status != ST_OK || sim_kv(&cluster.proxies[w->proxy])->revision == w->revision,
+              "seed %d", (int)seed);
     acknowledged_revision = MAX(acknowledged_revision, w->revision);
     buf_fini(&w->command);
 }
@@ -64,7 +65,7 @@ static struct write *propose(struct sim_proxy *p, struct slice key, const struct
 static void barrier_done(struct barrier *b, enum status status)
 {
     const struct read *r = CONTAINER_OF(b, struct read, barrier);
-    cr_assert(status != ST_OK || r->proxy->kv->revision >= r->acknowledged_before,
+    cr_assert(status != ST_OK || sim_kv(r->proxy)->revision >= r->acknowledged_before,
               "seed %d: a stale read", (int)seed);
 }
 
@@ -85,21 +86,6 @@ static void act(struct sim_proxy *p)
         struct read *r = arena_alloc(&memory, sizeof *r);
         *r = (struct read){{.done = barrier_done}, p, acknowledged_revision};
         keyspace_barrier(p->keyspace, &r->barrier);
-    }
-}
-
-static void disturb(struct sim_proxy *p)
-{
-    uint64_t roll = random_below(&cluster.random, 1500);
-    if (roll < 3)
-        sim_cut_off(p, true);
-    if (roll == 2 || roll == 3)
-        sim_stop(p);
-    if (roll == 4 && p->keyspace)
-        keyspace_retire(p->keyspace);
-    if (roll > 1490) {
-        sim_cut_off(p, false);
-        sim_start(p);
     }
 }
 
@@ -154,31 +140,6 @@ static void end(void)
 
 TestSuite(proxies, .init = sim_quieten);
 
-Test(proxies, no_fault_loses_repeats_or_reorders_a_write)
-{
-    for (seed = 1; seed <= sim_seed_count(); seed++) {
-        begin();
-        for (size_t i = 0; i < SIM_PROXIES; i++)
-            sim_start(&cluster.proxies[i]);
-        cluster.store.fault_permille = seed % 4 * 8;
-        for (int step = 0; step < WRITES_MAX; step++) {
-            struct sim_proxy *p = &cluster.proxies[random_below(&cluster.random, SIM_PROXIES)];
-            disturb(p);
-            if (sim_serving(p))
-                act(p);
-            sim_clock_advance(&cluster.clock, random_below(&cluster.random, 4) ? 1 : 40);
-        }
-        sim_settle(&cluster);
-        const struct etcd_kv *kv = cluster.proxies[0].kv;
-        cr_assert_gt(check_writes(kv), 100, "seed %d: too little got through to show anything",
-                     (int)seed);
-        for (size_t i = 1; i < SIM_PROXIES; i++)
-            cr_assert_eq(kv_hash(cluster.proxies[i].kv, INT32_MAX), kv_hash(kv, INT32_MAX),
-                         "seed %d", (int)seed);
-        end();
-    }
-}
-
 static void load_for(int steps)
 {
     for (int step = 0; step < steps; step++) {
@@ -191,7 +152,7 @@ static void load_for(int steps)
 
 Test(proxies, a_handover_fails_no_write)
 {
-    for (seed = 1; seed <= sim_seed_count(); seed++) {
+    for (seed = 1; seed <= 12; seed++) {
         begin();
         sim_settle(&cluster);
         for (int round = 0; round < SIM_PROXIES; round++) {
@@ -208,7 +169,7 @@ Test(proxies, a_handover_fails_no_write)
             sim_start(leaving);
         }
         sim_settle(&cluster);
-        cr_assert_gt(check_writes(cluster.proxies[0].kv), 500);
+        cr_assert_gt(check_writes(sim_kv(&cluster.proxies[0])), 500);
         for (size_t i = 0; i < write_count; i++)
             cr_assert_eq(writes[i].status, ST_OK, "seed %d", (int)seed);
         end();
@@ -245,7 +206,7 @@ Test(proxies, a_transaction_that_spans_entries_counts_whole_or_not_at_all)
             sim_clock_advance(&cluster.clock, 700);
         }
         sim_settle(&cluster);
-        cr_assert_gt(check_writes(cluster.proxies[1].kv), 0);
+        cr_assert_gt(check_writes(sim_kv(&cluster.proxies[1])), 0);
         end();
     }
 }
@@ -263,7 +224,7 @@ Test(proxies, records_are_repaired_and_others_left_alone)
     sim_store_set(&cluster.store, hot_key(1), NULL, NULL);
     sim_store_set(&cluster.store, SLICE("native/late"), &SLICE("theirs"), NULL);
     sim_settle(&cluster);
-    check_writes(p->kv);
+    check_writes(sim_kv(p));
     cr_assert_eq(keyspace_stats(p->keyspace).record_repairs, 2);
     struct store_record record;
     cr_assert(sim_store_get(&cluster.store, SLICE("native/early"), &memory, &record) &&

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "keyspace/release.h"
 #include "support/sim_cluster.h"
+#include "support/sim_seeds.h"
 
 enum {
     KEYS = 60,
@@ -69,7 +70,7 @@ static void close_store(struct release_host *host)
 static enum status release(struct release_terms terms, uint64_t waits_left)
 {
     struct run run = {.host = {.scheduler = &cluster.clock.scheduler,
-                               .store = sim_store_connect(&cluster.store),
+                               .store = sim_store_connect(&cluster.store, &cluster.clock.scheduler),
                                .random = random_next(&cluster.random),
                                .wait = run_clock,
                                .model_for = model_for,
@@ -143,7 +144,7 @@ static void begin(void)
         if (n == KEYS / 2)
             sim_clock_advance(&cluster.clock, 2000);
     }
-    const struct etcd_kv *kv = sim_sequencer(&cluster)->kv;
+    const struct etcd_kv *kv = sim_kv(sim_sequencer(&cluster));
     while (!kv_get(kv, key_of(KEYS - 1), kv->revision))
         sim_clock_advance(&cluster.clock, 1);
     for (size_t i = 0; i < SIM_PROXIES; i++)
@@ -190,7 +191,7 @@ TestSuite(release, .init = sim_quieten);
 Test(release, that_is_cut_off_anywhere_is_finished_by_the_next)
 {
     size_t results[RELEASE_ABSENT + 1] = {0};
-    for (seed = 1; seed <= 2 * sim_seed_count(); seed++) {
+    for (seed = 1; seed < sim_seeds(24).end; seed++) {
         /* A rehearsal with the same seed tells how long it is. Most happens near its end. */
         for (uint64_t rehearsal = 2, length = 0; rehearsal--; length = waits) {
             begin();
@@ -216,7 +217,7 @@ Test(release, that_is_cut_off_anywhere_is_finished_by_the_next)
 
 Test(release, is_not_undone_by_a_proxy_that_missed_it)
 {
-    for (seed = 1; seed <= sim_seed_count(); seed++) {
+    for (seed = 1; seed < sim_seeds(12).end; seed++) {
         begin();
         struct sim_proxy *sequencer = sim_sequencer(&cluster);
         for (size_t i = 0; i < SIM_PROXIES; i++)

@@ -1,0 +1,227 @@
+#include "simulation/legacy_cluster.h"
+
+#include "base/memory.h"
+#include "migrate/source.h"
+#include "simulation/dialect.h"
+#include "support/sim_seeds.h"
+
+enum {
+    FIRST_REVISION = 2,
+    IDLE_MS = 100
+};
+
+static int64_t revision_of(const struct model *m)
+{
+    return etcd_dialect.revision(m);
+}
+
+static void apply(struct legacy_cluster *c, struct slice effects)
+{
+    int64_t revision = jute_read_long(&(struct jute_reader){.rest = effects});
+    sim_expect(revision == revision_of(c->model) + 1,
+               "two authorities: revision %" PRId64 " is written back over %" PRId64, revision,
+               revision_of(c->model));
+    if (c->model->ops->apply(c->model, effects, &(struct error){0}) != ST_OK)
+        abort();
+    c->history = array_reserve(c->history, &c->capacity, c->count + 1, sizeof effects);
+    c->history[c->count++] = arena_dup(&c->memory, effects);
+}
+
+int64_t legacy_cluster_write(struct legacy_cluster *c, struct slice command)
+{
+    struct buf effects = {0};
+    struct buf result = {0};
+    c->model->ops->evaluate(c->model, command, (struct model_time){0}, &effects, &result);
+    apply(c, buf_slice(&effects));
+    buf_fini(&effects);
+    buf_fini(&result);
+    return revision_of(c->model);
+}
+
+uint64_t legacy_cluster_delay_ms(struct legacy_cluster *c)
+{
+    uint64_t *random = &c->sim->random;
+    return 1 + random_below(random, random_below(random, 50) ? 10 : 600);
+}
+
+void legacy_cluster_init(struct legacy_cluster *c, struct sim_cluster *sim)
+{
+    *c = (struct legacy_cluster){.sim = sim, .model = etcd_dialect.model_new(0)};
+}
+
+void legacy_cluster_fini(struct legacy_cluster *c)
+{
+    etcd_dialect.model_free(c->model);
+    arena_fini(&c->memory);
+    buf_fini(&c->marker);
+    free(c->history);
+}
+
+static struct legacy_link *link_of(struct legacy *legacy)
+{
+    return CONTAINER_OF(legacy, struct legacy_link, legacy);
+}
+
+/* ---- The mirror ---- */
+
+static void fetch(struct timer *timer)
+{
+    struct legacy_link *l = CONTAINER_OF(timer, struct legacy_link, mirror);
+    struct mirror_status *status = &l->legacy.mirror;
+    for (; l->journalled_revision < revision_of(l->cluster->model); status->changes++)
+        keyspace_journal_effects(l->legacy.ks,
+                                 l->cluster->history[++l->journalled_revision - FIRST_REVISION]);
+    if (l->mark == status->marks_done) {
+        l->mark = status->marks_wanted;
+        l->mark_revision = l->journalled_revision;
+    }
+    timer_start(timer, l->mark < status->marks_wanted || l->mark > status->marks_done
+                           ? legacy_cluster_delay_ms(l->cluster)
+                           : IDLE_MS);
+}
+
+static void mirror_advance(struct legacy *legacy)
+{
+    struct legacy_link *l = link_of(legacy);
+    struct mirror_status *status = &legacy->mirror;
+    if (l->mark > status->marks_done && revision_of(l->own_model) >= l->mark_revision) {
+        status->marks_done = l->mark;
+        status->revision = l->mark_revision;
+        status->passes = status->caught_up = status->surveyed = true;
+    }
+}
+
+static void mirror_start(struct legacy *legacy, bool resumes)
+{
+    (void)resumes;
+    struct legacy_link *l = link_of(legacy);
+    l->journalled_revision = revision_of(l->own_model);
+    l->mark = 0;
+    legacy->mirror.marks_wanted = 1;
+    timer_start(&l->mirror, legacy_cluster_delay_ms(l->cluster));
+}
+
+static void mirror_stop(struct legacy *legacy)
+{
+    timer_stop(&link_of(legacy)->mirror);
+}
+
+static void write_flip(struct legacy *legacy, const struct slice *censuses, size_t count,
+                       struct buf *effects)
+{
+    (void)censuses, (void)count;
+    jute_write_long(effects, legacy->mirror.revision);
+}
+
+/* ---- Reverse writes ---- */
+
+static void find_place(struct legacy_link *l)
+{
+    struct reverse_status *status = &l->legacy.reverse;
+    struct reverse_marker marker;
+    l->marker_version = l->cluster->marker_version;
+    status->in_touch = legacy_take_marker(&l->legacy, buf_slice(&l->cluster->marker), 0, &marker);
+    status->position = MAX(status->position, marker.position);
+}
+
+static void write_back(struct timer *timer)
+{
+    struct legacy_link *l = CONTAINER_OF(timer, struct legacy_link, reverse);
+    struct legacy_cluster *c = l->cluster;
+    struct reverse_status *status = &l->legacy.reverse;
+    struct backlog_view backlog = keyspace_backlog(l->legacy.ks, status->position);
+    bool behind = status->position < backlog.end;
+    timer_start(timer, behind || !status->in_touch ? legacy_cluster_delay_ms(c) : IDLE_MS);
+    if (!status->in_touch || l->marker_version != c->marker_version) {
+        find_place(l);
+    } else if (behind) {
+        for (struct jute_reader in = {.rest = backlog.bytes}; in.rest.len; status->position++)
+            apply(c, jute_read_buffer(&in));
+        legacy_format_marker(&l->legacy, status->position, revision_of(c->model), false,
+                             &c->marker);
+        l->marker_version = ++c->marker_version;
+    } else {
+        status->concluded = l->concluding;
+    }
+}
+
+static void reverse_start(struct legacy *legacy)
+{
+    struct legacy_link *l = link_of(legacy);
+    l->concluding = false;
+    timer_start(&l->reverse, legacy_cluster_delay_ms(l->cluster));
+}
+
+static void reverse_stop(struct legacy *legacy)
+{
+    timer_stop(&link_of(legacy)->reverse);
+}
+
+static void reverse_conclude(struct legacy *legacy)
+{
+    link_of(legacy)->concluding = true;
+}
+
+/* ---- The relay, which has no connections, logins or news to tell of ---- */
+
+static bool drained(struct legacy *legacy)
+{
+    return !link_of(legacy)->in_flight;
+}
+
+static void mode_changed(struct legacy *legacy, enum relay_mode before)
+{
+    (void)legacy, (void)before;
+}
+
+static void write_nothing(struct legacy *legacy, struct buf *out)
+{
+    (void)legacy, (void)out;
+}
+
+static int64_t review_links(struct legacy *legacy)
+{
+    (void)legacy;
+    return 0;
+}
+
+static void take_report(struct legacy *legacy, struct slice news, struct slice census)
+{
+    (void)legacy, (void)news, (void)census;
+}
+
+static void find_nothing(struct legacy *legacy, struct findings *findings)
+{
+    (void)legacy, (void)findings;
+}
+
+void legacy_link_init(struct legacy_link *l, struct legacy_cluster *c, struct sim_proxy *p)
+{
+    static const struct legacy_options options;
+    static const struct legacy_ops ops = {.mode_changed = mode_changed,
+                                          .drained = drained,
+                                          .write_census = write_nothing,
+                                          .review_links = review_links,
+                                          .write_logins = write_nothing,
+                                          .mirror_start = mirror_start,
+                                          .mirror_stop = mirror_stop,
+                                          .mirror_advance = mirror_advance,
+                                          .take_report = take_report,
+                                          .examine = find_nothing,
+                                          .write_flip = write_flip,
+                                          .reverse_start = reverse_start,
+                                          .reverse_stop = reverse_stop,
+                                          .reverse_conclude = reverse_conclude,
+                                          .reverse_finish = reverse_stop,
+                                          .examine_rollback = find_nothing};
+    struct loop *loop = &p->thread->loop;
+    *l = (struct legacy_link){.legacy = {.ops = &ops,
+                                         .dataset = source_protocol("etcd"),
+                                         .options = &options,
+                                         .loop = loop},
+                              .cluster = c,
+                              .own_model = p->model};
+    legacy_init(&l->legacy, false, 0, &(struct error){0});
+    timer_init(&l->mirror, &loop->scheduler, fetch);
+    timer_init(&l->reverse, &loop->scheduler, write_back);
+}

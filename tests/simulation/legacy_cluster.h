@@ -1,0 +1,41 @@
+/* A legacy cluster in a simulation, with the least mirror and reverse writer that keyspace/legacy.h
+ * asks for. It is a model of etcd's kind that is never down, but may be slow. */
+#pragma once
+
+#include "keyspace/front_end.h"
+#include "support/sim_cluster.h"
+
+struct legacy_cluster {
+    struct sim_cluster *sim;
+    struct model *model;
+    struct arena memory;
+    struct slice *history; /* the effects of revision 2, 3 and so on */
+    size_t count, capacity;
+    struct buf marker;
+    uint64_t marker_version;
+};
+
+/* One proxy's. */
+struct legacy_link {
+    struct legacy legacy;
+    struct legacy_cluster *cluster;
+    struct model *own_model;
+    size_t in_flight; /* clients' requests, which its owner counts */
+
+    struct timer mirror;
+    int64_t journalled_revision;
+    uint64_t mark;
+    int64_t mark_revision;
+
+    struct timer reverse;
+    uint64_t marker_version; /* as last read or written */
+    bool concluding;
+};
+
+void legacy_cluster_init(struct legacy_cluster *c, struct sim_cluster *sim);
+void legacy_cluster_fini(struct legacy_cluster *c);
+/* Carries out a command that has effects, and returns the revision. */
+int64_t legacy_cluster_write(struct legacy_cluster *c, struct slice command);
+uint64_t legacy_cluster_delay_ms(struct legacy_cluster *c);
+
+void legacy_link_init(struct legacy_link *l, struct legacy_cluster *c, struct sim_proxy *p);

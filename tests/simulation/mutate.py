@@ -1,0 +1,174 @@
+"""mutate.py BUILD: shows that the simulation needs each rule that safety rests on.
+
+Each mutation takes one out of a copy of its file, which is linked ahead of the library.
+"""
+
+import concurrent.futures
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = "tests/test-simulation"
+SEEDS = "5000"
+
+# The rule, its file, and what replaces what. White space does not matter.
+MUTATIONS = [
+    (
+        "replay up to the opening before evaluating",
+        "keyspace/follower.c",
+        "if (failure->status == ST_OK) follower_read_soon(ks, 0);",
+        """if (failure->status == ST_OK) {
+            ks->position.sequence = layout_entry_sequence(&ks->layout, a->put.sequence_key) - 1;
+            replay_contents(ks, &a->entry, slice_skip(buf_slice(&a->sealed), a->piece_start));
+            keyspace_lead(ks);
+        }""",
+    ),
+    (
+        "an entry counts only in the current epoch",
+        "keyspace/replay.c",
+        "entry->epoch != position->epoch ||",
+        "",
+    ),
+    (
+        "and only if it continues the last that counted",
+        "keyspace/replay.c",
+        "|| entry->index != position->index + 1",
+        "",
+    ),
+    (
+        "acknowledge only a reply that echoes the entry",
+        "keyspace/sequencer.c",
+        "!slice_equal(a->put.version.identity, a->put.identity) ||",
+        "",
+    ),
+    (
+        "and whose sequence number directly follows",
+        "keyspace/sequencer.c",
+        "layout_entry_sequence(&ks->layout, a->put.sequence_key) != ks->position.sequence + 1",
+        "false",
+    ),
+    (
+        "resend nothing until replay has decided",
+        "keyspace/sequencer.c",
+        "s->append_count = 0;",
+        "s->append_count = 0; sequencer_void_batches(ks);",
+    ),
+    (
+        "reload at a gap",
+        "keyspace/replay.c",
+        "return handle_gap(ks);",
+        "ks->position.sequence = sequence - 1;",
+    ),
+    (
+        "and have clients resume their watches",
+        "keyspace/keyspace.c",
+        "leave_phase(ks, PHASE_LOADING); keyspace_set_serving(ks, false);",
+        "leave_phase(ks, PHASE_LOADING); proposals_fail(ks, ST_UNAVAILABLE);",
+    ),
+    *(
+        (
+            f"{what} wait for a barrier",
+            "keyspace/sequencer.c",
+            "if (b->items.len || !ks->store->exclusive)",
+            f"const struct proposal *p = proposal_at(b->proposals.next);"
+            f"if (b->items.len || b->proposals.next != b->proposals.prev || !({condition}))",
+        )
+        for what, condition in (
+            ("reads", "!p->command.len"),
+            ("heartbeats", "p->command.len && p->urgent"),
+            ("failed transactions", "p->command.len && !p->urgent"),
+        )
+    ),
+    (
+        "a barrier serves only those who waited before it was sent",
+        "keyspace/proposals.c",
+        "list_append(unsent ?",
+        "list_append(unsent || (!barrier->consult_records && !list_empty(&ks->barriers_sent)) ?",
+    ),
+    (
+        "a barrier on a shard begins with a write",
+        "keyspace/gate_adopt.c",
+        "ks->consults_begun++;",
+        """ks->consults_begun++;
+           memset(g->markers, -1, ks->store->shard_count * sizeof *g->markers); return;""",
+    ),
+    (
+        "a takeover restarts every deadline",
+        "keyspace/sequencer.c",
+        "ks->model->ops->lead(ks->model, keyspace_time(ks));",
+        "",
+    ),
+    (
+        "never resend a forwarded write whose outcome is unclear",
+        "keyspace/forwarder.c",
+        "if (f->link_failures++ == 0)",
+        "requeue_forwarded(ks); if (f->link_failures++ == 0)",
+    ),
+    (
+        "switch only once every proxy has drained",
+        "migrate/switches.c",
+        "if (!h || h->report.drained_round != s->round)",
+        "if (!h)",
+    ),
+    (
+        "a proxy that has drained waits for the outcome",
+        "migrate/migration.c",
+        "withheld_expire(&l->withheld, migration_now_ms(m));",
+        """withheld_expire(&l->withheld, migration_now_ms(m));
+           if (l->mode == RELAY_HOLDING && migration_now_ms(m) > m->held_since_ms + 2500)
+               set_mode(m, RELAY_ON);""",
+    ),
+    (
+        "a proxy relays nothing until it is registered",
+        "migrate/migration.c",
+        ": !registered(m) ? RELAY_WAITING",
+        ": !registered(m) && !phase_is_legacys(phase) ? RELAY_WAITING",
+    ),
+]
+
+
+def build_mutant(build: Path, scratch: Path, file: str, old: str, new: str) -> Path:
+    source = ROOT / "src" / file
+    pattern = r"\s+".join(map(re.escape, old.split()))
+    text, count = re.subn(pattern, lambda _: new, source.read_text())
+    assert count == 1, f"{file} has `{old}` {count} times"
+    (scratch / "mutant.c").write_text(text)
+    commands = json.loads((build / "compile_commands.json").read_text())
+    usual = next(c["command"] for c in commands if (build / c["file"]).resolve() == source)
+    compile_ = shlex.split(usual.split(" -MD ")[0])
+    compile_ += ["-w", "-c", scratch / "mutant.c", "-o", scratch / "mutant.o"]
+    subprocess.run(compile_, cwd=build, check=True)
+    steps = subprocess.check_output(["ninja", "-t", "commands", PROGRAM], cwd=build, text=True)
+    link = shlex.split(steps.splitlines()[-1])
+    at = link.index(PROGRAM)
+    link[at : at + 1] = [scratch / "mutant", scratch / "mutant.o"]
+    subprocess.run(link, cwd=build, check=True)
+    return scratch / "mutant"
+
+
+def is_caught(build: Path, mutation: tuple[str, str, str, str]) -> bool:
+    rule, file = mutation[:2]
+    tests = "migration/*" if file.startswith("migrate") else "keyspace/no_fault*"
+    with tempfile.TemporaryDirectory() as scratch:
+        done = subprocess.run(
+            [build_mutant(build, Path(scratch), *mutation[1:]), "--filter", tests],
+            env=os.environ | {"OXBRIDGE_SIM_SEEDS": SEEDS},
+            capture_output=True,
+            text=True,
+        )
+    found = re.search(r"seed \d+: .*", done.stderr)
+    print(f"{rule}\n    {found[0] if found else 'NOT CAUGHT'}", flush=True)
+    return found is not None
+
+
+if __name__ == "__main__":
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        caught = list(pool.map(lambda m: is_caught(Path(sys.argv[1]).resolve(), m), MUTATIONS))
+    print(f"{sum(caught)} of {len(caught)} mutations are caught")
+    sys.exit(not all(caught))

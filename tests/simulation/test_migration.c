@@ -1,0 +1,236 @@
+/* The migration's phases under faults, with an operator who cuts over and rolls back all the time.
+ * Two authorities would give two writes one revision, or answer from before a write. */
+#include "migrate/migration.h"
+#include "simulation/dialect.h"
+#include "simulation/faults.h"
+#include "simulation/legacy_cluster.h"
+#include "support/sim_seeds.h"
+
+enum {
+    STEPS = 400,
+    USUAL_SEEDS = 300,
+    DEADLINE_MS = 2000
+};
+
+struct proxy {
+    struct front_end front_end;
+    struct legacy_link link;
+    struct migration *migration;
+};
+
+/* A write, or with no key a linearizable read. */
+struct request {
+    struct proposal proposal;
+    struct timer timer; /* while it is being relayed */
+    struct sim_proxy *proxy;
+    struct slice key;
+    int64_t revision_before, revision;
+    bool acknowledged;
+};
+
+static struct sim_cluster cluster;
+static struct legacy_cluster legacy;
+static struct proxy proxies[SIM_PROXIES];
+static struct arena memory;
+static struct request requests[STEPS];
+static size_t request_count;
+static int64_t acknowledged_revision;
+static uint64_t cutovers, rollbacks;
+
+/* ---- Clients ---- */
+
+static void finish(struct request *r, bool acknowledged)
+{
+    proxies[r->proxy->number].link.in_flight--;
+    r->acknowledged = acknowledged && r->key.len;
+    if (!acknowledged)
+        return;
+    sim_expect(r->revision >= r->revision_before + (r->key.len > 0),
+               "two authorities: proxy %zu answers at revision %" PRId64 " after %" PRId64,
+               r->proxy->number, r->revision, r->revision_before);
+    acknowledged_revision = MAX(acknowledged_revision, r->revision);
+}
+
+static void served(struct proposal *p, enum status status, struct slice result)
+{
+    struct request *r = CONTAINER_OF(p, struct request, proposal);
+    if (!r->revision)
+        r->revision = etcd_dialect.revision(r->proxy->model);
+    if (front_end_withholds(&proxies[r->proxy->number].front_end, p, status, result))
+        return;
+    finish(r, status == ST_OK && result.len); /* a frozen keyspace gives no result */
+}
+
+/* Once as it reaches the legacy cluster, and once as the answer is back. */
+static void relayed(struct timer *timer)
+{
+    struct request *r = CONTAINER_OF(timer, struct request, timer);
+    if (r->revision) {
+        finish(r, true);
+        return;
+    }
+    r->revision = r->key.len ? legacy_cluster_write(&legacy, r->proposal.command)
+                             : etcd_dialect.revision(legacy.model);
+    timer_start(timer, legacy_cluster_delay_ms(&legacy));
+}
+
+static void make_request(struct sim_proxy *p)
+{
+    struct proxy *own = &proxies[p->number];
+    enum relay_mode mode = front_end_mode(&own->front_end);
+    if (mode != RELAY_ON && (mode != RELAY_OFF || !sim_serving(p)))
+        return;
+    struct request *r = &requests[request_count++];
+    *r = (struct request){.proxy = p, .revision_before = acknowledged_revision};
+    if (random_below(&cluster.random, 4))
+        r->key = arena_printf(&memory, "key-%zu", request_count);
+    struct buf command = {0};
+    etcd_dialect.write_changes(&command, 0, &(struct change){r->key, r->key, VERSION_ABSENT, false},
+                               r->key.len > 0);
+    r->proposal =
+        (struct proposal){.command = arena_dup(&memory, buf_slice(&command)), .done = served};
+    buf_fini(&command);
+    timer_init(&r->timer, &p->thread->loop.scheduler, relayed);
+    own->link.in_flight++;
+    if (mode == RELAY_ON)
+        timer_start(&r->timer, legacy_cluster_delay_ms(&legacy));
+    else
+        keyspace_propose(p->keyspace, &r->proposal);
+}
+
+/* ---- The operator ---- */
+
+static void ignore_answer(struct proposal *p, enum status status, struct slice result)
+{
+    (void)p, (void)status, (void)result;
+}
+
+static void give_order(struct sim_proxy *p)
+{
+    struct migration *m = proxies[p->number].migration;
+    enum migration_phase phase = migration_phase_of(m);
+    uint64_t roll = random_below(&cluster.random, 20);
+    struct migration_order order = {.action = roll == 0                    ? MIGRATION_ABORT
+                                              : phase == MIGRATION_RELAY   ? MIGRATION_START
+                                              : phase >= MIGRATION_REVERSE ? MIGRATION_ROLL_BACK
+                                                                           : MIGRATION_CUT_OVER,
+                                    .deadline_ms = DEADLINE_MS,
+                                    .sync_reverse = roll % 3 == 0};
+    struct proposal *note = arena_calloc(&memory, 1, sizeof *note);
+    note->done = ignore_answer;
+    migration_give_order(m, &order, &memory, note);
+}
+
+static void count_switches(bool *cut_over)
+{
+    const struct sim_proxy *p = sim_sequencer(&cluster);
+    if (!p)
+        return;
+    bool now = migration_phase_of(proxies[p->number].migration) >= MIGRATION_REVERSE;
+    cutovers += now && !*cut_over;
+    rollbacks += !now && *cut_over;
+    *cut_over = now;
+}
+
+/* ---- Proxies ---- */
+
+static void failed(void *context, const struct error *why)
+{
+    (void)context;
+    sim_fail("%s", why->message);
+}
+
+static void started(struct sim_proxy *p)
+{
+    static const struct front_end_ops ops = {.protocol = "etcd", .source_flag = "--etcd-source"};
+    struct proxy *own = &proxies[p->number];
+    legacy_link_init(&own->link, &legacy, p);
+    own->front_end = (struct front_end){.ops = &ops,
+                                        .model = p->model,
+                                        .client_address = p->host.address,
+                                        .legacy = &own->link.legacy};
+    own->migration = migration_new(&own->front_end, p->keyspace, &p->thread->loop,
+                                   random_next(&cluster.random), failed, NULL);
+}
+
+static void stopping(struct sim_proxy *p)
+{
+    for (struct request *r = requests; r != requests + request_count; r++)
+        if (r->proxy == p)
+            timer_stop(&r->timer);
+    migration_close(proxies[p->number].migration);
+}
+
+static void stopped(struct sim_proxy *p)
+{
+    migration_free(proxies[p->number].migration);
+    legacy_fini(&proxies[p->number].link.legacy);
+}
+
+/* ---- The run ---- */
+
+static void expect_writes_in(const struct model *m, const char *name)
+{
+    for (const struct request *r = requests; r != requests + request_count; r++)
+        sim_expect(!r->acknowledged || etcd_dialect.look(m, r->key).version == r->revision,
+                   "%s lacks %.*s, acknowledged at revision %" PRId64, name, SLICE_ARG(r->key),
+                   r->revision);
+}
+
+static void check(void)
+{
+    enum migration_phase phase = migration_phase_of(proxies->migration);
+    sim_expect(phase != MIGRATION_CUTOVER && phase != MIGRATION_ROLLBACK, "a switch is stuck");
+    expect_writes_in(legacy.model, "the legacy cluster");
+    for (size_t i = 0; i < SIM_PROXIES; i++) {
+        sim_expect(front_end_mode(&proxies[i].front_end) ==
+                       (phase == MIGRATION_REVERSE ? RELAY_OFF : RELAY_ON),
+                   "proxy %zu is out of step with the phase %s", i, migration_phase_name(phase));
+        sim_expect(!proxies[i].link.in_flight, "proxy %zu has left a request unanswered", i);
+        if (phase != MIGRATION_RELAY)
+            expect_writes_in(cluster.proxies[i].model, "a proxy");
+    }
+}
+
+static void run(uint64_t seed)
+{
+    struct faults faults;
+    bool cut_over = false;
+    sim_cluster_init(&cluster, seed);
+    cluster.program = (struct sim_program){etcd_dialect.model_new, etcd_dialect.model_free, started,
+                                           stopping, stopped};
+    cluster.config.checkpoint_bytes = 2000 << random_below(&cluster.random, 5);
+    legacy_cluster_init(&legacy, &cluster);
+    request_count = 0;
+    acknowledged_revision = 0;
+    /* The others register late, perhaps during a switch. */
+    sim_start(cluster.proxies);
+    faults_begin(&faults, &cluster);
+    for (size_t i = 1; i < SIM_PROXIES; i++)
+        faults.heal_at_ms[i] = random_below(&cluster.random, 6000);
+    for (int step = 0; step < STEPS; step++) {
+        struct sim_proxy *p = faults_pick_proxy(&cluster);
+        if (p)
+            make_request(p);
+        if (p && random_below(&cluster.random, 6) == 0)
+            give_order(p);
+        faults_step(&faults);
+        count_switches(&cut_over);
+    }
+    sim_settle(&cluster);
+    check();
+    sim_cluster_fini(&cluster);
+    legacy_cluster_fini(&legacy);
+    arena_fini(&memory);
+}
+
+Test(migration, there_are_never_two_authorities, .init = sim_quieten)
+{
+    uint64_t seeds = 0;
+    sim_for_each_seed (seed, USUAL_SEEDS) {
+        run(seed);
+        seeds++;
+    }
+    if (seeds >= USUAL_SEEDS)
+        cr_assert(cutovers > seeds && rollbacks > seeds, "too few switches to show anything");
+}
