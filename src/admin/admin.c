@@ -113,5 +113,8 @@ enum status admin_listen(struct admin *a, struct loop *loop, const struct addres
 {
     a->on_loopback = admin_is_loopback(address->host);
     a->server = http_server_open(loop, address, a->tls, requested, a, err);
-    return a->server ? ST_OK : err->status;
+    if (!a->server)
+        return err->status;
+    http_server_prefer(a->server);
+    return ST_OK;
 }

@@ -66,6 +66,7 @@ enum status peer_port_open(struct peer_port *port, struct loop *loop, const stru
     port->listener = listener_open(loop, address, NULL, accepted, port, err);
     if (!port->listener)
         return err->status;
+    listener_prefer(port->listener);
     struct address own = address_advertised(address);
     own.port = listener_port(port->listener);
     port->advertised = address_format(advertised ? advertised : &own);

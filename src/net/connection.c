@@ -72,11 +72,19 @@ static void on_shut_down(uv_shutdown_t *request, int failure)
         connection_close(CONTAINER_OF(request, struct connection, shutdown));
 }
 
+/* Without it, OpenSSL 3 takes the end of a response for a truncation. */
+static bool owes_close_notify(const struct connection *c)
+{
+    return c->finishing && c->tls && SSL_is_init_finished(c->tls) &&
+           !(SSL_get_shutdown(c->tls) & SSL_SENT_SHUTDOWN);
+}
+
 static void written(struct connection *c)
 {
     buf_clear(&c->writing, BUFFER_BYTES_KEPT);
     bool handshaking = c->tls && !SSL_is_init_finished(c->tls);
-    if ((c->out.len && !handshaking) || (c->tls && BIO_ctrl_pending(SSL_get_wbio(c->tls))))
+    if ((c->out.len && !handshaking) || (c->tls && BIO_ctrl_pending(SSL_get_wbio(c->tls))) ||
+        owes_close_notify(c))
         connection_send(c);
     else if (c->finishing)
         uv_shutdown(&c->shutdown, stream_of(c), on_shut_down);
@@ -102,6 +110,8 @@ static void encrypt_output(struct connection *c)
         SSL_write_ex(c->tls, c->out.data, c->out.len, &taken);
         buf_clear(&c->out, BUFFER_BYTES_KEPT);
     }
+    if (owes_close_notify(c))
+        SSL_shutdown(c->tls);
     size_t pending = BIO_ctrl_pending(SSL_get_wbio(c->tls));
     BIO_read_ex(SSL_get_wbio(c->tls), buf_extend(&c->writing, pending), pending, &taken);
 }

@@ -1,5 +1,6 @@
 #include <ctype.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "net/http_internal.h"
@@ -78,10 +79,18 @@ bool http_query_next(struct slice *query, const char *name, struct slice *value)
 
 void http_exchange_recount(struct http_exchange *e)
 {
-    size_t held = e->peer ? e->body.len + e->out.len - e->out_sent : 0;
-    if (e->peer)
-        e->peer->held_bytes += held - e->counted_bytes;
-    e->counted_bytes = held;
+    struct http_peer *p = e->peer;
+    if (!p)
+        return;
+    p->received_bytes -= e->counted_in;
+    p->unsent_bytes -= e->counted_out;
+    /* Headers are in an arena, which grows by doubling. */
+    p->received_bytes += e->counted_in = 2 * e->header_bytes + e->body.len;
+    p->unsent_bytes += e->counted_out = e->out.len - e->out_sent;
+    if (p->received_bytes > HTTP_RECEIVED_BYTES_MAX)
+        http_peer_refuse(p, "its unanswered requests take more than 512 MiB");
+    else if (p->received_bytes + p->unsent_bytes > HTTP_HELD_MIB_MAX * MIB)
+        http_peer_refuse(p, "it has left 2 GiB unread");
 }
 
 void http_exchange_announce(struct http_exchange *e, struct slice target)
@@ -122,8 +131,10 @@ void http_exchange_drained(struct http_exchange *e)
 
 void http_exchange_detach(struct http_exchange *e, const struct error *why)
 {
-    if (e->peer)
-        e->peer->held_bytes -= e->counted_bytes;
+    if (e->peer) {
+        e->peer->received_bytes -= e->counted_in;
+        e->peer->unsent_bytes -= e->counted_out;
+    }
     e->peer = NULL;
     list_remove(&e->link);
     e->released |= !e->announced;
@@ -145,7 +156,7 @@ const struct connection *http_connection(const struct http_exchange *e)
 
 bool http_overloaded(const struct http_exchange *e)
 {
-    return e->peer && e->peer->held_bytes > HTTP_CONNECTION_BYTES_MAX;
+    return e->peer && e->peer->received_bytes + e->peer->unsent_bytes > HTTP_CONNECTION_BYTES_MAX;
 }
 
 size_t http_unsent_bytes(const struct http_exchange *e)
@@ -256,6 +267,14 @@ void http_peer_end(struct http_peer *p, const char *why)
     task_post(&p->ending);
 }
 
+void http_peer_refuse(struct http_peer *p, const char *why)
+{
+    if (!p->server)
+        return;
+    log_warning("closing %s: %s", address_format(&p->connection->remote).text, why);
+    http_peer_end(p, why);
+}
+
 void http_peer_lost(struct connection *c, const struct error *why)
 {
     struct http_peer *p = c->owner;
@@ -285,7 +304,6 @@ static size_t choose_version(struct connection *c, struct slice bytes)
     struct http_peer *p = c->owner;
     if (bytes.len < preface.len || p->why.status != ST_OK)
         return 0;
-    timer_stop(&p->timer);
     if (slice_starts_with(bytes, preface))
         http2_adopt(p, true);
     else
@@ -321,6 +339,11 @@ struct http_server *http_server_open(struct loop *loop, const struct address *ad
         return s;
     free(s);
     return NULL;
+}
+
+void http_server_prefer(struct http_server *s)
+{
+    listener_prefer(s->listener);
 }
 
 void http_server_drain(struct http_server *s)

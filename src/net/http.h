@@ -13,7 +13,11 @@ enum {
     HTTP_STREAMS_MAX = 100000,        /* on one connection */
     /* Past this in its exchanges' buffers, a connection is `http_overloaded`. */
     HTTP_CONNECTION_BYTES_MAX = 256 * MIB,
-    /* From accepting a connection to its first bytes, a TLS handshake included. */
+    /* It is closed past the first in requests' headers and bodies, or the second in all. */
+    HTTP_RECEIVED_BYTES_MAX = 512 * MIB,
+    HTTP_HELD_MIB_MAX = 2048,
+    /* From accepting a connection to HTTP/2's settings, a TLS handshake included; and for the
+     * headers of each HTTP/1.1 request. */
     HTTP_GREETING_MS = 30000,
     /* A client pings this often, and gives up a connection that has been silent since. */
     HTTP_PING_INTERVAL_MS = 6000,
@@ -61,7 +65,7 @@ struct http_exchange {
     int32_t stream;
     size_t header_bytes;
     size_t out_sent;
-    size_t counted_bytes;
+    size_t counted_in, counted_out;
     size_t withheld_bytes; /* of flow-control window, while paused */
     const struct http_header *trailers;
     size_t trailer_count;
@@ -101,6 +105,8 @@ struct http_server *http_server_open(struct loop *loop, const struct address *ad
                                      struct tls_context *tls,
                                      void (*requested)(void *context, struct http_exchange *),
                                      void *context, struct error *err);
+/* As listener_prefer. */
+void http_server_prefer(struct http_server *s);
 /* Stops listening, and has each connection end once its exchanges have. */
 void http_server_drain(struct http_server *s);
 size_t http_server_connection_count(const struct http_server *s);

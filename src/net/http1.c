@@ -26,8 +26,11 @@ static struct http1 *state_of(const struct http_peer *p)
 
 static int on_begin(http_parser *parser)
 {
-    struct http1 *h = state_of(parser->data);
-    h->current = http_exchange_new(parser->data);
+    struct http_peer *p = parser->data;
+    struct http1 *h = state_of(p);
+    if (!timer_running(&p->timer))
+        timer_start(&p->timer, HTTP_GREETING_MS);
+    h->current = http_exchange_new(p);
     h->target.len = 0;
     h->request_done = false;
     return 0;
@@ -73,6 +76,7 @@ static int on_headers(http_parser *parser)
     struct http_exchange *e = h->current;
     if (!end_header(h))
         return -1;
+    timer_stop(&p->timer);
     parser->upgrade = 0; /* h2c, which is ignored */
     h->keep_alive = http_should_keep_alive(parser) && !h->draining;
     e->method = slice_of_string(http_method_str((enum http_method)parser->method));

@@ -12,6 +12,8 @@ enum {
     FLUSH_BYTES = 256 * KIB,
     OUT_BYTES_KEPT = 64 * KIB,
     SENT_HEADERS_MAX = 16,
+    /* nghttp2 bounds its queue of acknowledgements, but not of resets and window updates. */
+    QUEUED_FRAMES_MAX = 4 * HTTP_STREAMS_MAX,
     /* For requests that crossed a server's first GOAWAY, if the client does not answer its ping. */
     GOAWAY_GRACE_MS = 250,
 };
@@ -19,6 +21,7 @@ enum {
 struct http2 {
     nghttp2_session *session;
     bool server;
+    bool awaits_settings;
     bool heard; /* since the last ping */
     bool pinged;
 };
@@ -57,9 +60,10 @@ static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const
     (void)flags;
     (void)peer;
     struct http_exchange *e = exchange_of(session, frame->hd.stream_id);
-    return !e || http_exchange_add_header(e, slice_of(name, name_len), slice_of(value, value_len))
-               ? 0
-               : NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+    if (!e || http_exchange_add_header(e, slice_of(name, name_len), slice_of(value, value_len)))
+        return 0;
+    http_exchange_recount(e); /* it stays until its reset has been sent */
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 
 static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream, const uint8_t *bytes,
@@ -81,6 +85,10 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t stream, cons
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *peer)
 {
     struct http_peer *p = peer;
+    if (frame->hd.type == NGHTTP2_SETTINGS && state_of(p)->awaits_settings) {
+        state_of(p)->awaits_settings = false;
+        timer_stop(&p->timer);
+    }
     if (frame->hd.type == NGHTTP2_PING && (frame->hd.flags & NGHTTP2_FLAG_ACK) &&
         state_of(p)->server && timer_running(&p->timer))
         timer_start(&p->timer, 0); /* only a server that drains pings */
@@ -89,6 +97,9 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     struct http_exchange *e = exchange_of(session, frame->hd.stream_id);
     if (!e)
         return 0;
+    http_exchange_recount(e);
+    if (p->why.status != ST_OK)
+        return NGHTTP2_ERR_CALLBACK_FAILURE;
     if (!e->announced) {
         e->method = http_header(e, ":method");
         http_exchange_announce(e, http_header(e, ":path"));
@@ -119,8 +130,12 @@ static size_t received(struct connection *c, struct slice bytes)
         return bytes.len;
     state_of(p)->heard = true;
     ssize_t used = nghttp2_session_mem_recv(state_of(p)->session, bytes.data, bytes.len);
-    if (used < 0)
+    if (used == NGHTTP2_ERR_FLOODED && p->server)
+        http_peer_refuse(p, "it has left 1,000 acknowledgements unread");
+    else if (used < 0)
         http_peer_end(p, nghttp2_strerror((int)used));
+    else if (nghttp2_session_get_outbound_queue_size(state_of(p)->session) > QUEUED_FRAMES_MAX)
+        http_peer_refuse(p, "it has left 400,000 frames unread");
     connection_send(c);
     return bytes.len;
 }
@@ -274,6 +289,8 @@ static void drain(struct http_peer *p)
     serialize(p, p->connection, FLUSH_BYTES);
     nghttp2_submit_ping(state_of(p)->session, NGHTTP2_FLAG_NONE, NULL);
     connection_send(p->connection);
+    state_of(p)->awaits_settings = false;
+    timer_stop(&p->timer);
     timer_init(&p->timer, &p->connection->loop->scheduler, refuse_more_streams);
     timer_start(&p->timer, GOAWAY_GRACE_MS);
 }
@@ -332,7 +349,7 @@ void http2_adopt(struct http_peer *p, bool server)
         {NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
     };
     struct http2 *h = p->state = xcalloc(1, sizeof *h);
-    h->server = server;
+    h->server = h->awaits_settings = server;
     h->session = new_session(p, server);
     nghttp2_submit_settings(h->session, NGHTTP2_FLAG_NONE, settings, ARRAY_LEN(settings));
     nghttp2_session_set_local_window_size(h->session, NGHTTP2_FLAG_NONE, 0,

@@ -24,7 +24,7 @@ struct http_peer {
     struct http_client *client;
     struct list link;
     struct list exchanges;
-    size_t held_bytes;
+    size_t received_bytes, unsent_bytes; /* that its exchanges hold */
     struct timer timer;
     struct task ending;
     struct error why; /* set once it is ending */
@@ -37,6 +37,8 @@ extern const struct connection_ops http2_connection_ops;
 struct http_peer *http_peer_new(struct loop *loop);
 /* Frees the peer from a task, so that it is safe in any callback. */
 void http_peer_end(struct http_peer *p, const char *why);
+/* The same for a client that is past a limit, which is logged. */
+void http_peer_refuse(struct http_peer *p, const char *why);
 void http_peer_lost(struct connection *c, const struct error *why);
 
 struct http_exchange *http_exchange_new(struct http_peer *p);

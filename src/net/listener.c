@@ -1,10 +1,16 @@
 #include <netdb.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "base/memory.h"
 #include "net/tcp_internal.h"
+
+enum {
+    FILES_RESERVED_MAX = 1024,
+    WARNING_INTERVAL_MS = 10000,
+};
 
 struct listener {
     uv_tcp_t socket;
@@ -12,7 +18,31 @@ struct listener {
     struct tls_context *tls;
     void (*accepted)(void *context, struct connection *);
     void *context;
+    bool preferred;
+    uint64_t next_warning_ms;
 };
+
+/* The store must still be able to open its files and sockets. Descriptors are given out lowest
+ * first, so a high one means that few are left. */
+static bool leaves_enough_files(struct listener *l, const struct connection *c)
+{
+    struct rlimit files;
+    int socket = -1;
+    uv_fileno((const uv_handle_t *)&c->socket, &socket);
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return true;
+    rlim_t reserved = MIN(files.rlim_cur / 4, FILES_RESERVED_MAX) / (l->preferred ? 2 : 1);
+    if ((rlim_t)socket < files.rlim_cur - reserved)
+        return true;
+    uint64_t now_ms = scheduler_now_ms(&l->loop->scheduler);
+    if (now_ms >= l->next_warning_ms) {
+        l->next_warning_ms = now_ms + WARNING_INTERVAL_MS;
+        log_warning("refusing connections to port %u, since the limit of %ju open files is near: "
+                    "raise it with ulimit -n or LimitNOFILE",
+                    listener_port(l), (uintmax_t)files.rlim_cur);
+    }
+    return false;
+}
 
 static void on_connection(uv_stream_t *socket, int failure)
 {
@@ -25,7 +55,8 @@ static void on_connection(uv_stream_t *socket, int failure)
     struct sockaddr_storage remote;
     int len = sizeof remote;
     if (uv_accept(socket, (uv_stream_t *)&c->socket) ||
-        uv_tcp_getpeername(&c->socket, (struct sockaddr *)&remote, &len)) {
+        uv_tcp_getpeername(&c->socket, (struct sockaddr *)&remote, &len) ||
+        !leaves_enough_files(l, c)) {
         connection_close(c);
         return;
     }
@@ -36,7 +67,7 @@ static void on_connection(uv_stream_t *socket, int failure)
 }
 
 /* IPv4 where a name has both, since that is what clients given the same name try first. */
-static const struct addrinfo *preferred(const struct addrinfo *addresses)
+static const struct addrinfo *likeliest(const struct addrinfo *addresses)
 {
     for (const struct addrinfo *a = addresses; a; a = a->ai_next)
         if (a->ai_family == AF_INET)
@@ -55,7 +86,7 @@ static enum status start_listening(struct listener *l, const struct address *add
                     &(struct addrinfo){.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE}, &found);
     if (failure)
         return error_set(err, ST_INVALID, "%s", gai_strerror(failure));
-    failure = uv_tcp_bind(&l->socket, preferred(found)->ai_addr, 0);
+    failure = uv_tcp_bind(&l->socket, likeliest(found)->ai_addr, 0);
     freeaddrinfo(found);
     if (!failure)
         failure = uv_listen((uv_stream_t *)&l->socket, SOMAXCONN, on_connection);
@@ -78,6 +109,11 @@ struct listener *listener_open(struct loop *loop, const struct address *address,
     listener_close(l);
     error_wrap(err, "cannot listen on %s", address_format(address).text);
     return NULL;
+}
+
+void listener_prefer(struct listener *l)
+{
+    l->preferred = true;
 }
 
 uint16_t listener_port(const struct listener *l)

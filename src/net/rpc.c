@@ -6,6 +6,8 @@
 
 enum {
     BODY_BYTES_KEPT = 64 * KIB,
+    /* Escaped, it is still within the 64 KiB past which nghttp2 drops a frame of headers. */
+    STATUS_MESSAGE_BYTES_MAX = 8 * KIB,
     GZIP_WINDOW_BITS = 16 + MAX_WBITS,
 };
 
@@ -265,8 +267,9 @@ static void send_status(struct http_exchange *e, enum grpc_code code, const char
         struct http_header *failure = arena_alloc(&e->memory, ++count * sizeof *failure);
         failure[0] = grpc_ok[0];
         failure[1] = (struct http_header){grpc_ok[1].name, arena_printf(&e->memory, "%d", code)};
-        failure[2] = (struct http_header){SLICE("grpc-message"),
-                                          grpc_escape(&e->memory, slice_of_string(why))};
+        failure[2] = (struct http_header){
+            SLICE("grpc-message"),
+            grpc_escape(&e->memory, slice_of(why, strnlen(why, STATUS_MESSAGE_BYTES_MAX)))};
         headers = failure;
     }
     if (e->began)

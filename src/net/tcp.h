@@ -87,6 +87,10 @@ struct listener *listener_open(struct loop *loop, const struct address *address,
                                struct tls_context *tls,
                                void (*accepted)(void *context, struct connection *), void *context,
                                struct error *err);
+/* A listener leaves the last quarter of the process's descriptors, or 1,024, to the store. This
+ * lets it have half of those, so that operators and other proxies get in when clients no longer do.
+ */
+void listener_prefer(struct listener *l);
 uint16_t listener_port(const struct listener *l);
 /* Takes NULL. */
 void listener_close(struct listener *l);

@@ -85,19 +85,24 @@ static void renewed(struct proposal *p, enum status status, struct slice bytes)
         advance(k);
 }
 
-static void renew(struct rpc_call *rpc, struct slice request)
+static void renew(struct rpc_call *rpc, struct slice bytes)
 {
     struct keep_alive *k = rpc->state;
     struct etcd_server *s = k->call.server;
     struct arena memory = {0};
     struct etcd_caller caller;
-    enum etcd_error error = etcd_identify(s, rpc->exchange, &memory, &caller);
+    Etcdserverpb__LeaseKeepAliveRequest *request =
+        protobuf_decode(k->call.method->request, bytes, &memory);
+    enum etcd_error error =
+        request ? etcd_identify(s, rpc->exchange, &memory, &caller) : ETCD_MALFORMED;
     if (error) {
         stop(&k->call, error);
     } else {
         struct renewal *r = xcalloc(1, sizeof *r);
         r->stream = k;
-        etcd_encode_command(&r->command, ETCD_COMMAND_KEEP_ALIVE, &caller, request);
+        etcd_encode_command(&r->command, ETCD_COMMAND_KEEP_ALIVE, &caller, (struct slice){0});
+        request->base.n_unknown_fields = 0; /* so that those in flight are small */
+        protobuf_encode(&r->command, &request->base);
         r->proposal =
             (struct proposal){.command = buf_slice(&r->command), .urgent = true, .done = renewed};
         keyspace_propose(s->keyspace, &r->proposal);

@@ -5,6 +5,7 @@
 #include "zk/model/tree.h"
 
 enum {
+    ZK_IMPLIED_PARENTS_MAX = 256,
     ZK_NODE_OVERHEAD_BYTES = 200 /* for the tree's quota */
 };
 

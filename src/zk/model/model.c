@@ -78,10 +78,19 @@ static int64_t owner(const struct model *m, const struct record *r, uint64_t *ti
     return id;
 }
 
+/* Each missing parent has its whole path, so their size grows as the square of the depth. */
+static bool implies_too_many(const struct zk_tree *t, struct slice path)
+{
+    for (int missing = 0; missing <= ZK_IMPLIED_PARENTS_MAX; missing++)
+        if (!zk_path_parent(path, &path) || zk_staged_find(t, path))
+            return false;
+    return true;
+}
+
 static bool adopt(const struct model *m, const struct model_change *change, struct buf *command)
 {
-    (void)m;
-    if (!zk_path_valid(change->key) || zk_path_built_in(change->key))
+    if (!zk_path_valid(change->key) || zk_path_built_in(change->key) ||
+        implies_too_many(zk_tree_of(m), change->key))
         return false;
     jute_write_byte(command, ZK_COMMAND_ADOPT);
     zk_adoption_encode(command, &(struct zk_adoption){change->key, change->exists,
