@@ -1,4 +1,5 @@
 unit_tests += {'base': files(
+  'test_codecs.c',
   'test_containers.c',
   'test_scheduler.c',
   'test_text.c',
