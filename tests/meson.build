@@ -2,6 +2,9 @@ test_includes = include_directories('.')
 executable('dump-store', 'tools/dump_store.c',
            include_directories: test_includes, dependencies: oxbridge_dep)
 
+shared_library('power-loss', 'tools/power_loss.c', override_options: 'b_sanitize=none')
+subdir('fuzz')
+
 # scripts/test installs Criterion; without it, only the product is built.
 criterion = dependency('criterion', required: false)
 if not criterion.found()

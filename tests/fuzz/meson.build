@@ -1,0 +1,20 @@
+# Every build compiles these. scripts/fuzz also links them, with clang.
+fuzz_targets = static_library('fuzz-targets',
+  files(
+    '../support/memory_db.c',
+    '../support/sim_store.c',
+    '../../tools/admin_client.c',
+    '../../tools/plan.c',
+    '../../tools/plan_file.c',
+    'files.c',
+    'main.c',
+    'proxy.c',
+    'stored.c',
+    'wire.c',
+  ),
+  include_directories: test_includes, dependencies: oxbridge_dep)
+
+if '-fsanitize=fuzzer-no-link' in get_option('c_args')
+  executable('fuzz', link_whole: fuzz_targets, dependencies: oxbridge_dep,
+             link_args: '-fsanitize=fuzzer')
+endif

@@ -1,0 +1,48 @@
+/* Preloaded into a server. It notes how much of each file has been synced, and at the sync numbered
+ * $POWER_LOSS_AT kills the process instead, so that a test can drop all the rest.
+ *
+ * The note is a line "INODE BYTES" in $POWER_LOSS_NOTES/synced. A link to the file beside it keeps
+ * the inode from being used again. */
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int note_sync(int fd)
+{
+    static atomic_long count;
+    const char *notes = getenv("POWER_LOSS_NOTES");
+    const char *fatal = getenv("POWER_LOSS_AT");
+    struct stat file;
+    if (!notes || !fatal || fstat(fd, &file) != 0)
+        abort();
+    if (atomic_fetch_add(&count, 1) + 1 >= strtol(fatal, NULL, 10))
+        raise(SIGKILL);
+    if (!S_ISREG(file.st_mode))
+        return 0;
+    char from[PATH_MAX];
+    char to[PATH_MAX];
+    snprintf(from, sizeof from, "/proc/self/fd/%d", fd);
+    snprintf(to, sizeof to, "%s/%ju", notes, (uintmax_t)file.st_ino);
+    (void)!linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW); /* fails after the first */
+    snprintf(to, sizeof to, "%s/synced", notes);
+    int list = open(to, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    if (dprintf(list, "%ju %jd\n", (uintmax_t)file.st_ino, (intmax_t)file.st_size) < 0)
+        abort();
+    return close(list);
+}
+
+int fsync(int fd)
+{
+    return note_sync(fd);
+}
+
+int fdatasync(int fildes)
+{
+    return note_sync(fildes);
+}
