@@ -2,6 +2,7 @@
 # Real etcd, its clients and the applications that use it, for the tests. Source common.sh first.
 
 ETCD_MODULE=$ROOT/tests/peers/etcd
+PORCUPINE_MODULE=$ROOT/tests/peers/porcupine
 KUBERNETES_PACKAGES=$ROOT/tests/peers/kubernetes/packages.txt
 
 # Toolchains are published as modules, so a Go far too old to read go.mod, such as Debian 12's, can
@@ -37,6 +38,11 @@ fill_etcd() {
     mv "$directory/server" "$directory/etcd"
 }
 
+fill_porcupine() {
+    install_go
+    go build -C "$PORCUPINE_MODULE" -trimpath -buildvcs=false -gcflags=all=-dwarf=false -o "$1/" .
+}
+
 # Unpacked and not installed, which would start it as a service.
 fill_old_etcd() (
     cd "$1" || exit
@@ -52,6 +58,7 @@ fill_kubernetes() {
 install_etcd() {
     install_packages etcd-client patroni postgresql python3-etcd python3-etcd3
     cached etcd fill_etcd "$ETCD_MODULE"/{go.mod,go.sum,smoke/main.go}
+    cached porcupine fill_porcupine "$PORCUPINE_MODULE"/{go.mod,main.go}
     cached old-etcd fill_old_etcd /etc/os-release
     if command -v micromamba >/dev/null; then
         cached kubernetes fill_kubernetes "$KUBERNETES_PACKAGES"

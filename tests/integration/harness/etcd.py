@@ -108,7 +108,7 @@ class Stream:
 class Client:
     """`call("KV.Put", key=b"a")` raises grpc.RpcError on failure."""
 
-    def __init__(self, port: int, credentials=None, options=()):
+    def __init__(self, port: int, credentials=None, options=(), host=HOST):
         options = [
             ("grpc.max_receive_message_length", -1),
             ("grpc.enable_http_proxy", 0),
@@ -119,7 +119,7 @@ class Client:
             *options,
         ]
         self.port, self.metadata, self.streams = port, (), []
-        target = f"{HOST}:{port}"
+        target = f"{host}:{port}"
         self.channel = (
             grpc.secure_channel(target, credentials, options)
             if credentials

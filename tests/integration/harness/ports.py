@@ -5,11 +5,12 @@ below it. Concurrent runs keep apart by each binding an abstract Unix socket nam
 which the kernel releases however the run ends.
 """
 
+import os
 import random
 import socket
 from pathlib import Path
 
-HOST = "127.0.0.1"
+HOST = os.environ.get("OXBRIDGE_TEST_HOST", "127.0.0.1")  # set only in a private network namespace
 LOWEST_PORT = 12000
 
 _claims: list[socket.socket] = []

@@ -121,7 +121,10 @@ def status_of(proxy):
 
 
 def wait_for(proxy, condition, what):
-    return wait_until(lambda: (s := status_of(proxy)) and condition(s) and s, what)
+    try:
+        return wait_until(lambda: (s := status_of(proxy)) and condition(s) and s, what)
+    except AssertionError as error:
+        raise AssertionError(f"{error}; the status is {status_of(proxy)}") from None
 
 
 def blocked_by(proxy, text, action="cutover"):
