@@ -15,6 +15,7 @@ from .commands import assert_same, at, dry_run, import_into, oxbridge, warnings
 LAZY = ("--backend-batch-interval=1h", "--backend-batch-limit=1000000", "--snapshot-count=1500")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("version", ["3.4", "3.6"])
 def test_an_import_is_what_a_restart_would_be(serve, store, tmp_path, seed, version):
     directory = tmp_path / "etcd"
@@ -72,6 +73,7 @@ def test_all_can_come_from_the_log(serve, store, tmp_path, seed, version):
         assert data.view_of(ours) == expected
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("version", ["3.4", "3.6"])
 @pytest.mark.stores("embedded", "oxia")
 def test_a_round_trip(serve, store, tmp_path, seed, version):

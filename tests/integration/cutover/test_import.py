@@ -39,6 +39,7 @@ def keys_of(prefix, count):
     return {b"%s/%09d" % (prefix, number) for number in range(count)}
 
 
+@pytest.mark.heavy
 @pytest.mark.stores("embedded", "oxia")
 def test_a_target_in_use_or_with_data_is_refused(serve, store, backups):
     large, small = backups
@@ -65,6 +66,7 @@ def test_a_target_with_shared_prefixes_is_refused(serve, store, backups):
     assert "unshare" in import_into(store, "etcd", backups[1], "--replace", status=1)["error"]
 
 
+@pytest.mark.heavy
 @pytest.mark.stores("embedded", "oxia")
 @pytest.mark.parametrize("phase", ["reading the database", "checkpoint", "writing the checkpoint"])
 def test_a_killed_import_is_all_or_nothing(serve, store, backups, tmp_path, phase):
@@ -180,6 +182,7 @@ def test_mistakes_in_flags(arguments, message):
     assert done.returncode == 2 and message in done.stderr
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("version", ["3.4", "3.9"])
 def test_a_live_zookeeper(serve, store, tmp_path, seed, version):
     with data.real(tmp_path / "old", version=version) as old, jute.Session(old.port) as zk:

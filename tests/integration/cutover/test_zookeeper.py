@@ -21,6 +21,7 @@ def is_fuzzy(snapshot):
     return "fuzzy" in " ".join(dry_run("zookeeper", snapshot, "--allow-incomplete")["incomplete"])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("version", "compression"), [("3.4", ""), ("3.8", "gz"), ("3.9", "snappy"), ("3.9", "")]
 )
@@ -71,6 +72,7 @@ def forgive_lost_deletes(expected, found):
             expected[path] = value, stat._replace(pzxid=found[path][1].pzxid), acl
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("version", ["3.4", "3.8", "3.9"])
 @pytest.mark.stores("embedded", "oxia")
 def test_a_round_trip(serve, store, tmp_path, seed, version):
@@ -165,6 +167,7 @@ def download(port, authorization, query=""):
     return response.status, response.headers, body
 
 
+@pytest.mark.heavy
 def test_the_snapshot_command(serve, tmp_path, seed):
     our_port, their_port = free_port(), free_port()
     server = serve("zk", zk_admin_server_listen=at(our_port), **data.SERVE_FLAGS)

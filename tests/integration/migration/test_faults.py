@@ -67,6 +67,7 @@ class Trial:
             writer.check(source.port)
 
 
+@pytest.mark.heavy
 def test_kill_9_in_each_phase(serve, tmp_path, protocol):
     with Source(protocol, tmp_path) as source:
         trial = Trial(serve, protocol, source.flags)
@@ -96,6 +97,7 @@ def test_kill_9_in_each_phase(serve, tmp_path, protocol):
         trial.check_on_the_source(source)
 
 
+@pytest.mark.heavy
 def test_kill_9_at_each_step(serve, tmp_path, protocol):
     with Source(protocol, tmp_path) as source, contextlib.closing(SlowLink(source.port)) as link:
         trial = Trial(serve, protocol, source.flags_for([link.port]))
@@ -130,6 +132,7 @@ def test_kill_9_at_each_step(serve, tmp_path, protocol):
         trial.check_on_the_source(source)
 
 
+@pytest.mark.heavy
 def test_a_store_outage_in_the_middle_of_a_cutover(serve, store, tmp_path, protocol):
     (oxia,) = store.servers.values()
     with Source(protocol, tmp_path) as source, contextlib.closing(SlowLink(source.port)) as link:
@@ -151,6 +154,7 @@ def test_a_store_outage_in_the_middle_of_a_cutover(serve, store, tmp_path, proto
         trial.check_on_the_source(source)
 
 
+@pytest.mark.heavy
 def test_the_source_elects_a_new_leader(serve, tmp_path, protocol):
     with Source(protocol, tmp_path, size=3) as source:
         trial = Trial(serve, protocol, source.flags)

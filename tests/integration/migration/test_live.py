@@ -45,6 +45,7 @@ def migrate_under(load, source, proxies, *overrides):
     load.stop()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.stores("oxia")
 def test_three_members_and_three_proxies(serve, tmp_path, protocol):
@@ -54,6 +55,7 @@ def test_three_members_and_three_proxies(serve, tmp_path, protocol):
         migrate_under(Load(WORKERS[protocol], source.port), source, proxies)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_oldest_release_and_one_proxy(serve, tmp_path, protocol):
     with Source(protocol, tmp_path, version="3.4") as source:
@@ -86,6 +88,7 @@ def test_a_frozen_proxy_calls_the_cutover_off_unnoticed(serve, tmp_path, protoco
         load.stop()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.stores("oxia")
 def test_a_sick_store_or_legacy_cluster_fails_no_client_of_the_other(

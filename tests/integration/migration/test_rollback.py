@@ -33,6 +33,7 @@ def send_random_requests(port, rng, count):
         zk.must((jute.CLOSE_SESSION, b""))
 
 
+@pytest.mark.heavy
 @pytest.mark.stores("oxia")
 def test_zookeeper_is_the_same_after_random_writes_in_every_phase(serve, store, tmp_path, seed):
     user, password = USERS[-1].split(":")
@@ -61,6 +62,7 @@ def test_zookeeper_is_the_same_after_random_writes_in_every_phase(serve, store, 
             assert_same("zookeeper", copy, at(source.port), "--rolled-back", *login)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("gateway", [False, True], ids=["grpc", "gateway"])
 def test_etcds_answers_agree_in_every_phase(serve, tmp_path, seed, gateway):
     quick = ["--bcrypt-cost=4", "--auth-token-ttl=100000", "--unsafe-no-fsync"]
@@ -100,6 +102,7 @@ def test_etcds_answers_agree_in_every_phase(serve, tmp_path, seed, gateway):
         assert not status["reverse"]["renumbered"]
 
 
+@pytest.mark.heavy
 @pytest.mark.stores("oxia")
 def test_zookeepers_sessions_end_and_its_clients_are_told(serve, tmp_path):
     with Source("zk", tmp_path, size=3) as source:

@@ -30,6 +30,7 @@ def writing(writer, port):
     writer.check(port)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("protocol", ["zk", "etcd"])
 @pytest.mark.stores("embedded", "oxia-namespace")
 def test_one_data_set_goes_there_and_back(serve, store, tmp_path, protocol):

@@ -37,6 +37,7 @@ def write_until_reported(source, proxy, name):
     return written
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("protocol", ["zk", "etcd"])
 @pytest.mark.stores("oxia")
 def test_a_direct_write_is_reported_before_and_after_the_cutover(serve, tmp_path, protocol):

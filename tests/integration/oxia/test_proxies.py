@@ -129,6 +129,7 @@ def survive(serve, store, fault):
     assert records == {k: v for writer in writers for k, v in writer.expected_records().items()}
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "fault", [kill_the_sequencer, stop_the_sequencer_for_15_s, restart_every_proxy]
 )

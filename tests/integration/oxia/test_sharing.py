@@ -68,6 +68,7 @@ def add_through_etcd(etcd):
             return
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("protocol", ["zk", "etcd"])
 def test_a_counter_ends_at_2000(serve, store, native, tmp_path, protocol):
     port = serve(protocol, shared="/s/").ports[protocol]
@@ -110,6 +111,7 @@ def test_ephemerals_and_leased_keys_are_ephemeral_records(serve, native):
     assert [native.get(key) for key in keys] == [None] * 3
 
 
+@pytest.mark.heavy
 def test_losing_the_store_session_ends_the_lease(serve, native):
     with Client(serve("etcd", shared="/s/").ports["etcd"]) as etcd:
         lease = etcd.call("Lease.LeaseGrant", TTL=600).ID

@@ -91,6 +91,7 @@ def test_a_missing_namespace(store):
     )
 
 
+@pytest.mark.heavy
 def test_an_unreachable_server():
     assert "check that Oxia runs there" in refusal(*on(f"oxia://{free_address()}/default"))
 

@@ -22,6 +22,7 @@ def writers_on(server):
     }
 
 
+@pytest.mark.heavy
 def test_kill_9_under_load_loses_nothing(serve, seed):
     server = serve("zk", "etcd", checkpoint_bytes=4096)
     writers, rng = writers_on(server), random.Random(seed)
