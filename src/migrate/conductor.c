@@ -20,10 +20,11 @@ static bool freezes(const struct migration_state *s)
 }
 
 /* Writes stop as soon as that is decided, and start only once it has been applied. */
-static void set_frozen(struct migration *m)
+void conductor_set_frozen(struct migration *m)
 {
     const struct migration_state *staged = &m->conductor->staged.now;
-    bool frozen = freezes(staged) || freezes(&m->applied.now);
+    bool frozen = freezes(staged) || freezes(&m->applied.now) ||
+                  (m->conductor->reversing && m->conductor->swamped);
     if (m->supervisor.frozen && !frozen)
         keyspace_restart_deadlines(m->ks);
     m->supervisor.frozen = frozen;
@@ -58,7 +59,7 @@ void conductor_journal(struct migration *m)
     held_state_set(staged, buf_slice(&encoded));
     buf_fini(&encoded);
     stop_what_is_over(m, &staged->now);
-    set_frozen(m);
+    conductor_set_frozen(m);
 }
 
 uint64_t conductor_mark(struct migration *m)
@@ -127,7 +128,7 @@ void conductor_wake(struct migration *m)
 {
     if (!m->conductor)
         return;
-    set_frozen(m);
+    conductor_set_frozen(m);
     timer_start(&m->conductor->timer, 0);
 }
 

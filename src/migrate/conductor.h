@@ -59,6 +59,7 @@ struct conductor {
     struct heard heard[MIGRATION_RELAYS_MAX];
     size_t heard_count;
     bool mirroring, reversing;
+    bool swamped;                    /* the backlog is full, and must not be given up */
     uint64_t seed_mark;              /* 0: no seed is on its way */
     uint64_t reversed_ms, direct_ms; /* when each was last journalled */
     /* The legacy cluster has all that was written by `level_ms`; the probe is the next such time.
@@ -121,6 +122,7 @@ void conductor_start(struct migration *m);
 void conductor_stop(struct migration *m);
 /* Journals `staged.now`, which the caller has changed. */
 void conductor_journal(struct migration *m);
+void conductor_set_frozen(struct migration *m);
 /* Has it look at things as soon as the input at hand has been handled. */
 void conductor_wake(struct migration *m);
 void conductor_noted(struct supervisor *supervisor, struct slice note, struct buf *result);

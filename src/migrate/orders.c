@@ -128,6 +128,10 @@ static enum status check_finish(struct migration *m, const struct migration_orde
     struct findings f = {.ignore_unseen = order->ignore_unseen};
     direct_tend(m, true);
     status_examine_finish(m, &f);
+    if (!m->legacy->reverse.in_touch && m->legacy->trouble.status != ST_OK)
+        findings_add_unseen(&f,
+                            "a forced rollback would go unseen, so mend the legacy cluster (%s)",
+                            m->legacy->trouble.message);
     enum status status =
         f.blockers.count ? error_set(err, ST_CONFLICT, "%s", f.blockers.items[0]) : ST_OK;
     findings_fini(&f);

@@ -23,6 +23,7 @@ void reversal_start(struct migration *m)
         .watched_revision = s->watched_revision};
     l->trouble.status = ST_OK;
     c->reversing = true;
+    c->swamped = false;
     c->level_ms = c->probe_ms = migration_now_ms(m);
     c->probe_position = keyspace_backlog(m->ks, 0).end;
     l->ops->reverse_start(l);
@@ -51,14 +52,19 @@ static bool conclude_check(struct migration *m)
     return s->checked_epoch == epoch;
 }
 
+/* With --sync-reverse, closing would let writes be acknowledged that the legacy cluster lacks, so
+ * they are refused instead. */
 static bool close_if_far_behind(struct migration *m)
 {
+    struct conductor *c = m->conductor;
     struct reverse_status *r = &m->legacy->reverse;
-    if (r->closed || keyspace_backlog(m->ks, r->position).bytes.len <= BACKLOG_BYTES_MAX)
+    bool full = keyspace_backlog(m->ks, r->position).bytes.len > BACKLOG_BYTES_MAX;
+    c->swamped = full && c->staged.now.sync_reverse;
+    conductor_set_frozen(m);
+    if (r->closed || !full || c->swamped)
         return false;
     switch_fail(m, "rollback has closed");
-    m->conductor->staged.now.closed =
-        SLICE("the legacy cluster fell more than 256 MiB of writes behind");
+    c->staged.now.closed = SLICE("the legacy cluster fell more than 256 MiB of writes behind");
     return r->closed = true;
 }
 

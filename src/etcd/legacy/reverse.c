@@ -7,6 +7,8 @@ enum {
     POLL_MS = 10,
     HURRIED_POLL_MS = 1,
     STUCK_RETRY_MS = 1000,
+    /* etcd may take a window's Txns out of order, and those that it then refuses are sent again. */
+    WINDOW_BYTES = MIB,
 };
 
 void etcd_reverse_parse(struct slice effects, struct reverse_transaction *t)
@@ -55,14 +57,17 @@ static void marker_read(struct etcd_legacy *e, const struct source_answer *a)
     struct slice text = etcd_field_of(found, FIELD_KV_VALUE).bytes;
     struct reverse_marker marker;
     buf_set(&r->marker, text);
-    r->is_marked = reverse_marker_parse(text).flip == l->flip_revision;
+    /* If it has gone, a later attempt has deleted it, and this sequencer is long deposed. */
+    bool is_ours = reverse_marker_parse(text).flip == l->flip_revision;
+    bool has_gone = r->is_marked && !is_ours;
+    r->is_marked |= is_ours;
     r->look_ms = legacy_now_ms(l) + REVERSE_LOOK_MS;
     l->reverse.legacy_revision = etcd_header_field(a->response, FIELD_HEADER_REVISION);
     l->reverse.in_touch = legacy_take_marker(
         l, text, (int64_t)etcd_field_of(found, FIELD_KV_MOD_REVISION).value, &marker);
     if (!l->reverse.in_touch || l->reverse.closed)
         return;
-    if (marker.position > keyspace_backlog(l->ks, 0).end ||
+    if (has_gone || marker.position > keyspace_backlog(l->ks, 0).end ||
         l->reverse.legacy_revision < l->flip_revision) {
         etcd_reverse_lose_touch(r, "our marker", "it is not where the reverse writes have left it");
         return;
@@ -279,8 +284,9 @@ static void send_next(struct etcd_reverse *r)
     buf_set(&marker, buf_slice(&r->marker));
     r->window_start = status->position;
     bool more = true;
+    size_t left_out = backlog.rest.len - MIN(backlog.rest.len, WINDOW_BYTES);
     for (int64_t at = r->window_start;
-         more && backlog.rest.len && at < r->window_start + REVERSE_TXNS_AT_ONCE; at++) {
+         more && backlog.rest.len > left_out && at < r->window_start + REVERSE_TXNS_AT_ONCE; at++) {
         struct reverse_transaction t;
         etcd_reverse_parse(jute_read_buffer(&backlog), &t);
         if (etcd_reverse_shares_cluster(r)) /* a lease is granted once a put needs it */

@@ -1,16 +1,17 @@
 """`migrate rollback --force`, with nothing left but the legacy cluster."""
 
 import contextlib
+import signal
 
 import grpc
 import pytest
 
 from harness import binary, jute, run, wait_until
-from harness.etcd import Client
+from harness.etcd import Client, pb
 from harness.jute import Session
 from harness.load import WRITERS
 
-from .sources import SlowLink, Source, cut_over, force, force_flags, migrate, wait_for
+from .sources import SlowLink, Source, cut_over, force, force_flags, migrate, refusal, wait_for
 
 PROTOCOLS = ["zk", "etcd"]
 
@@ -117,3 +118,51 @@ def test_a_fenced_proxy_serves_only_the_legacy_clusters_data(serve, tmp_path, pr
         cut_over(proxy, "--ignore-bypass")
         put(protocol, port, "/again")
         wait_until(lambda: has(protocol, source.port, "/again"), "reverse writes")
+
+
+@pytest.mark.heavy
+def test_sync_reverse_refuses_writes_when_its_backlog_is_full(serve, tmp_path):
+    with Source("etcd", tmp_path) as source, contextlib.ExitStack() as stack:
+        proxy = serve("etcd", **source.flags)
+        migrate(proxy, "start")
+        cut_over(proxy, "--sync-reverse")
+        source.members[0].send_signal(signal.SIGSTOP)
+        etcd = stack.enter_context(Client(proxy.ports["etcd"]))
+        request = pb.PutRequest(key=b"k", value=bytes(1 << 20))
+        for _ in range(2):  # one connection would be refused so much at once
+            puts = [etcd.method("KV.Put").future(request) for _ in range(150)]
+            assert all(call.exception() for call in puts)
+        with pytest.raises(grpc.RpcError):
+            etcd.put(b"refused")
+        assert etcd.get(b"refused") is None
+        source.members[0].send_signal(signal.SIGCONT)
+        wait_for(proxy, lambda s: s["reverse"]["behind"] == 0, "the legacy cluster to catch up")
+        put("etcd", proxy.ports["etcd"], "/after")
+        assert has("etcd", source.port, "/after")
+
+
+def test_nothing_is_written_back_once_the_marker_has_gone(serve, tmp_path):
+    """As a sequencer finds it that has slept through a rollback and the next `start`."""
+    with Source("etcd", tmp_path) as source, Client(source.port) as legacy:
+        proxy = serve("etcd", **source.flags)
+        migrate(proxy, "start")
+        cut_over(proxy)
+        put("etcd", proxy.ports["etcd"], "/first")
+        wait_until(lambda: legacy.get(b"/first"), "the reverse write")
+        everything = legacy.call("KV.Range", key=b"\0", range_end=b"\0").kvs
+        (marker,) = {kv.key for kv in everything} - {b"/first"}
+        legacy.call("KV.DeleteRange", key=marker)
+        put("etcd", proxy.ports["etcd"], "/second")
+        wait_for(proxy, lambda s: "not where" in str(s["blockers"]), "the writer to stop")
+        assert legacy.get(b"/second") is None
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_finish_wants_to_see_that_there_is_no_fence(serve, tmp_path, protocol):
+    with Source(protocol, tmp_path) as source:
+        proxy = serve(protocol, **source.flags)
+        migrate(proxy, "start")
+        cut_over(proxy)
+    wait_for(proxy, lambda s: s["blockers"], "the legacy cluster to be missed")
+    assert "forced rollback would go unseen" in refusal(proxy, "finish")
+    assert migrate(proxy, "finish", "--ignore-unseen")["phase"] == "done"
