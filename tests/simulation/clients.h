@@ -37,7 +37,7 @@ struct locker {
     struct clients *clients;
     struct buf command;
     bool busy;
-    uint64_t sent_ms;
+    uint64_t sent_ms, confirmed_ms;
     int64_t owner;
     uint64_t alive_until_ms; /* as far as it has been told */
     bool holds;

@@ -2,6 +2,7 @@
  * renewal that was confirmed, and for that long nothing may take it away. */
 #include "simulation/clients.h"
 #include "support/sim_seeds.h"
+#include "zk/model/tree.h"
 
 enum {
     SESSION_MS = 2000
@@ -25,11 +26,26 @@ static void give_up(struct locker *l)
     l->holds = false;
 }
 
+static void confirm(struct locker *l)
+{
+    l->confirmed_ms = l->sent_ms;
+    l->alive_until_ms = l->sent_ms + SESSION_MS;
+}
+
+/* ZooKeeper's client takes any answer as a sign of life, and gives up after two thirds of its
+ * timeout without one. */
+static void read_locally(struct locker *l)
+{
+    uint64_t now_ms = l->clients->cluster->clock.now_ms;
+    if (zk_renewal_stands(l->confirmed_ms, SESSION_MS, now_ms))
+        l->alive_until_ms = MAX(l->alive_until_ms, now_ms + SESSION_MS * 2 / 3);
+}
+
 static void opened(struct proposal *p, enum status status, struct slice result)
 {
     struct locker *l = answered(p);
     l->owner = status == ST_OK ? l->clients->dialect->read_opening(result) : 0;
-    l->alive_until_ms = l->sent_ms + SESSION_MS;
+    confirm(l);
     sim_expect(status != ST_OK || l->owner, "a new session is refused");
 }
 
@@ -43,7 +59,7 @@ static void renewed(struct proposal *p, enum status status, struct slice result)
         give_up(l);
         return;
     }
-    l->alive_until_ms = l->sent_ms + SESSION_MS;
+    confirm(l);
     sim_expect(!believes(l) || !l->lost, "a lock that has been lost is renewed");
 }
 
@@ -76,6 +92,8 @@ void lockers_act(struct clients *all, struct sim_proxy *p)
 {
     uint64_t *random = &all->cluster->random;
     struct locker *l = &all->lockers[random_below(random, LOCKERS)];
+    if (all->dialect == &zk_dialect && l->owner)
+        read_locally(l);
     if (l->busy)
         return;
     if (random_below(random, 25) == 0)

@@ -111,6 +111,24 @@ MUTATIONS = [
         "requeue_forwarded(ks); if (f->link_failures++ == 0)",
     ),
     (
+        "answer a session only on a renewal from the last third of its timeout",
+        "zk/model/tree.c",
+        "(uint64_t)timeout_ms / 3",
+        "(uint64_t)timeout_ms",
+    ),
+    (
+        "a changed shard map ends the epoch",
+        "keyspace/sequencer.c",
+        "if (s->map_generation != ks->store->map_generation)",
+        "if (false)",
+    ),
+    (
+        "--sync-reverse waits for the legacy cluster",
+        "migrate/migration.c",
+        "s->phase == MIGRATION_DONE ? INT64_MAX : s->reversed",
+        "INT64_MAX",
+    ),
+    (
         "switch only once every proxy has drained",
         "migrate/switches.c",
         "if (!h || h->report.drained_round != s->round)",
@@ -154,7 +172,7 @@ def build_mutant(build: Path, scratch: Path, file: str, old: str, new: str) -> P
 
 def is_caught(build: Path, mutation: tuple[str, str, str, str]) -> bool:
     rule, file = mutation[:2]
-    tests = "migration/*" if file.startswith("migrate") else "keyspace/no_fault*"
+    tests = "migration/*" if file.startswith("migrate") else "keyspace/*"
     with tempfile.TemporaryDirectory() as scratch:
         done = subprocess.run(
             [build_mutant(build, Path(scratch), *mutation[1:]), "--filter", tests],

@@ -83,6 +83,18 @@ Test(keyspace, a_native_change_is_noticed_by_an_audit_that_begins_during_a_round
     run(sim_seed = 8682, &totals);
 }
 
+Test(keyspace, a_changed_shard_map_ends_the_epoch)
+{
+    begin(sim_seed = 1);
+    struct sim_proxy *p = sim_sequencer(&cluster);
+    uint64_t epoch = keyspace_epoch(p->keyspace);
+    p->store->map_generation++;
+    sim_settle(&cluster);
+    sim_expect(keyspace_epoch(p->keyspace) > epoch, "an epoch outlasts its shard map");
+    sim_cluster_fini(&cluster);
+    clients_fini(&clients);
+}
+
 Test(keyspace, a_seed_replays_exactly)
 {
     uint64_t previous = 0;

@@ -59,6 +59,9 @@ static void served(struct proposal *p, enum status status, struct slice result)
     if (front_end_withholds(&proxies[r->proxy->number].front_end, p, status, result))
         return;
     finish(r, status == ST_OK && result.len); /* a frozen keyspace gives no result */
+    if (r->acknowledged && proxies[r->proxy->number].link.legacy.withheld.wanted)
+        sim_expect(etcd_dialect.look(legacy.model, r->key).version == r->revision,
+                   "--sync-reverse acknowledges a write that the legacy cluster lacks");
 }
 
 /* Once as it reaches the legacy cluster, and once as the answer is back. */

@@ -159,6 +159,12 @@ void zk_release_session_if_unused(struct zk_tree *t, struct zk_session *s)
     session_free(s);
 }
 
+/* A client trusts an answer for the other two thirds. */
+bool zk_renewal_stands(uint64_t sent_ms, int32_t timeout_ms, uint64_t now_ms)
+{
+    return now_ms < sent_ms + (uint64_t)timeout_ms / 3;
+}
+
 bool zk_renew(struct zk_tree *t, struct zk_session *s, uint64_t now_ms)
 {
     const struct zk_session_state *state = zk_session_view(t, s);

@@ -145,3 +145,5 @@ static inline bool zk_owner_is_session(int64_t owner)
 struct zk_session *zk_find_session(const struct zk_tree *t, int64_t id);
 /* For the sequencer. False if it is too late. */
 bool zk_renew(struct zk_tree *t, struct zk_session *s, uint64_t now_ms);
+/* Whether a proxy may answer a session on a confirmed renewal that it sent at `sent_ms`. */
+bool zk_renewal_stands(uint64_t sent_ms, int32_t timeout_ms, uint64_t now_ms);

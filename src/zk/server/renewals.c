@@ -68,7 +68,7 @@ bool zk_heard_from(struct zk_client *c, uint64_t now_ms)
         c->confirmed_ms = now_ms;
         return true;
     }
-    bool confirmed = now_ms < c->confirmed_ms + (uint64_t)c->timeout_ms / 3;
+    bool confirmed = zk_renewal_stands(c->confirmed_ms, c->timeout_ms, now_ms);
     bool listed = !list_empty(&c->active_link);
     if (!listed)
         list_append(&s->active, &c->active_link);
