@@ -18,6 +18,9 @@ struct http_server {
     void *context;
 };
 
+/* By all connections. Each keyspace has a thread of its own. */
+static _Thread_local size_t held_bytes;
+
 /* ---- Exchanges ---- */
 
 struct http_exchange *http_exchange_new(struct http_peer *p)
@@ -77,16 +80,23 @@ bool http_query_next(struct slice *query, const char *name, struct slice *value)
     return false;
 }
 
+static void uncount(const struct http_exchange *e)
+{
+    e->peer->received_bytes -= e->counted_in;
+    e->peer->unsent_bytes -= e->counted_out;
+    held_bytes -= e->counted_in + e->counted_out;
+}
+
 void http_exchange_recount(struct http_exchange *e)
 {
     struct http_peer *p = e->peer;
     if (!p)
         return;
-    p->received_bytes -= e->counted_in;
-    p->unsent_bytes -= e->counted_out;
+    uncount(e);
     /* Headers are in an arena, which grows by doubling. */
     p->received_bytes += e->counted_in = 2 * e->header_bytes + e->body.len;
     p->unsent_bytes += e->counted_out = e->out.len - e->out_sent;
+    held_bytes += e->counted_in + e->counted_out;
     if (p->received_bytes > HTTP_RECEIVED_BYTES_MAX)
         http_peer_refuse(p, "its unanswered requests take more than 512 MiB");
     else if (p->received_bytes + p->unsent_bytes > HTTP_HELD_MIB_MAX * MIB)
@@ -131,10 +141,8 @@ void http_exchange_drained(struct http_exchange *e)
 
 void http_exchange_detach(struct http_exchange *e, const struct error *why)
 {
-    if (e->peer) {
-        e->peer->received_bytes -= e->counted_in;
-        e->peer->unsent_bytes -= e->counted_out;
-    }
+    if (e->peer)
+        uncount(e);
     e->peer = NULL;
     list_remove(&e->link);
     e->released |= !e->announced;
@@ -156,7 +164,9 @@ const struct connection *http_connection(const struct http_exchange *e)
 
 bool http_overloaded(const struct http_exchange *e)
 {
-    return e->peer && e->peer->received_bytes + e->peer->unsent_bytes > HTTP_CONNECTION_BYTES_MAX;
+    size_t most = held_bytes > HTTP_CROWDED_BYTES ? HTTP_CROWDED_CONNECTION_BYTES_MAX
+                                                  : HTTP_CONNECTION_BYTES_MAX;
+    return e->peer && e->peer->received_bytes + e->peer->unsent_bytes > most;
 }
 
 size_t http_unsent_bytes(const struct http_exchange *e)
@@ -284,7 +294,11 @@ void http_peer_lost(struct connection *c, const struct error *why)
 
 static void greeting_overdue(struct timer *timer)
 {
-    http_peer_end(CONTAINER_OF(timer, struct http_peer, timer), "no request came");
+    struct http_peer *p = CONTAINER_OF(timer, struct http_peer, timer);
+    if (p->server)
+        http_peer_refuse(p, "its handshake or headers have taken 30 s");
+    else
+        http_peer_end(p, "no request came");
 }
 
 struct http_peer *http_peer_new(struct loop *loop)

@@ -13,6 +13,9 @@ enum {
     HTTP_STREAMS_MAX = 100000,        /* on one connection */
     /* Past this in its exchanges' buffers, a connection is `http_overloaded`. */
     HTTP_CONNECTION_BYTES_MAX = 256 * MIB,
+    /* That shrinks while all connections together hold this much. */
+    HTTP_CROWDED_BYTES = 512 * MIB,
+    HTTP_CROWDED_CONNECTION_BYTES_MAX = 16 * MIB,
     /* It is closed past the first in requests' headers and bodies, or the second in all. */
     HTTP_RECEIVED_BYTES_MAX = 512 * MIB,
     HTTP_HELD_MIB_MAX = 2048,

@@ -119,8 +119,8 @@ static void proceed(struct etcd_call *call)
         await_barrier(call);
     else if (error)
         etcd_fail(call, error);
-    else if (http_overloaded(call->rpc->exchange)) /* since it was let in */
-        etcd_fail(call, ETCD_TOO_MANY_REQUESTS);
+    else if (call->identifies && http_overloaded(call->rpc->exchange))
+        etcd_fail(call, ETCD_TOO_MANY_REQUESTS); /* only before it has done anything */
     else
         call->ready(call);
 }

@@ -27,13 +27,13 @@ def text(value: bytes) -> bytes:
     return bytes([*prefix, rest]) + value
 
 
-def call(stream, method: str, more=b"", flags=END_HEADERS):
+def call(stream, method: str, more=b"", flags=END_HEADERS, package="etcdserverpb"):
     """The headers of a gRPC call. `more` is HPACK."""
     fields = {
         ":method": "POST",
         ":scheme": "http",
         ":authority": "x",
-        ":path": f"/etcdserverpb.{method}",
+        ":path": f"/{package}.{method}",
         "content-type": "application/grpc",
     }
     block = b"".join(b"\0" + text(k.encode()) + text(v.encode()) for k, v in fields.items())

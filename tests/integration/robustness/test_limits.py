@@ -14,7 +14,7 @@ import pytest
 
 from harness import HOST, free_port, http2, jute, wait_until
 from harness.certificates import Authority
-from harness.etcd import Client, failure, http_get, pb
+from harness.etcd import Client, failure, http_get, pb, request_of
 from harness.waiting import DEADLINE_S
 
 from .bystanders import Bystanders
@@ -32,7 +32,7 @@ def capped(serve):
             server = serve("zk", "etcd", **flags)
             if "san.so" not in Path(f"/proc/{server.process.pid}/maps").read_text():
                 resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap_mib * MIB,) * 2)
-            stack.enter_context(Bystanders(server))
+            stack.enter_context(Bystanders(server, timeout_s=40))
             return server
 
         yield start
@@ -233,19 +233,45 @@ def test_reset_floods(capped):
         flood(server, itertools.repeat(http2.frame(kind, 0, 0, payload)), "acknowledgements unread")
 
 
-def test_a_grpc_client_that_never_reads(capped):
-    server = capped(cap_mib=900)
-    with Client(server.ports["etcd"]) as etcd:
+def ask_for_gigabytes(connection):
+    """Returns once each call has its headers. Its data waits for a window that never opens."""
+    calls, request = range(3, 4000, 2), pb.RangeRequest(key=b"large")
+    connection.socket.sendall(b"".join(http2.call(s, "KV/Range") for s in calls))
+    connection.socket.sendall(b"".join(http2.messages(s, request, flags=1) for s in calls))
+    assert any(frame[:2] == (http2.HEADERS, calls[-1]) for frame in connection.frames())
+
+
+@pytest.mark.heavy
+def test_grpc_clients_that_never_read(capped):
+    port = capped(cap_mib=1800).ports["etcd"]
+    with Client(port) as etcd, contextlib.ExitStack() as stack:
         etcd.put(b"large", bytes(MIB))
-    with http2.Connection(server.ports["etcd"]) as etcd:
-        calls, request = range(1, 10000, 2), pb.RangeRequest(key=b"large")
-        etcd.socket.sendall(b"".join(http2.call(s, "KV/Range") for s in calls))
-        etcd.socket.sendall(b"".join(http2.messages(s, request, flags=1) for s in calls))
-        assert any(frame[:2] == (http2.HEADERS, calls[-1]) for frame in etcd.frames())
+        for _ in range(10):
+            ask_for_gigabytes(stack.enter_context(http2.Connection(port)))
+        assert etcd.get(b"large") == bytes(MIB)
 
 
+@pytest.mark.heavy
+def test_a_lock_that_is_won_is_not_refused_for_unread_replies(capped):
+    port = capped(cap_mib=900).ports["etcd"]
+    with Client(port) as etcd, http2.Connection(port) as deaf:
+        etcd.put(b"large", bytes(MIB))
+        for lease in (1, 2):
+            etcd.call("Lease.LeaseGrant", ID=lease, TTL=600)
+        held = etcd.call("Lock.Lock", name=b"m", lease=1).key
+        request = http2.messages(1, request_of("Lock.Lock", name=b"m", lease=2), flags=1)
+        deaf.socket.sendall(http2.call(1, "Lock/Lock", package="v3lockpb") + request)
+        wait_until(lambda: etcd.get(b"m/2") is not None, "the second to queue")
+        ask_for_gigabytes(deaf)
+        etcd.call("Lock.Unlock", key=held)
+        assert any(frame[:2] == (http2.HEADERS, 1) for frame in deaf.frames())
+        deaf.socket.sendall(http2.frame(http2.WINDOW_UPDATE, 0, 0, jute.i32(2**30)))
+        assert b"m/2" in next(data for _, stream, data in deaf.frames() if stream == 1)
+
+
+@pytest.mark.heavy
 def test_a_watcher_that_never_reads_is_closed(capped):
-    server = capped(cap_mib=900)
+    server = capped(cap_mib=900, zk_min_session_ms=300000, zk_max_session_ms=300000)
     path = "/" + "w" * 500000
     with jute.Session(server.ports["zk"]) as deaf, jute.Session(server.ports["zk"]) as zk:
         zk.must(jute.create(path))
