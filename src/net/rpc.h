@@ -20,7 +20,7 @@ struct rpc_method {
     /* The rest is optional, but a method whose client streams needs `cancelled`. */
     void (*began)(struct rpc_call *);
     void (*input_ended)(struct rpc_call *);
-    /* All that was sent has left. */
+    /* All that was sent has left. On HTTP/1.1 that can be an earlier response, before `message`. */
     void (*drained)(struct rpc_call *);
     /* The client has gone or has been refused. The method still calls rpc_finish. */
     void (*cancelled)(struct rpc_call *);

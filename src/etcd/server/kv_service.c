@@ -158,7 +158,9 @@ static void range_stream(struct etcd_call *call)
 
 static void stream_drained(struct rpc_call *rpc)
 {
-    send_chunk(rpc->state);
+    struct range_stream *s = rpc->state;
+    if (s->started)
+        send_chunk(s);
 }
 
 static void stream_cancelled(struct rpc_call *rpc)

@@ -323,7 +323,9 @@ static void candidate_changed(struct etcd_subscriber *subscriber, const struct k
 
 static void observer_drained(struct rpc_call *rpc)
 {
-    report_leader(rpc->state);
+    struct contender *c = rpc->state;
+    if (c->subscribed)
+        report_leader(c);
 }
 
 static void look(struct etcd_call *call)

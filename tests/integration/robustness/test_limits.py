@@ -209,6 +209,17 @@ def test_tls_ends_with_a_close_notify(serve, tmp_path):
         assert b"etcdserver" in rest_of(tls)
 
 
+def test_a_stream_whose_request_is_half_there_behind_another(capped):
+    with connect(capped().ports["etcd"]) as gateway, gateway.makefile("rb") as lines:
+        gateway.sendall(
+            b"GET /version HTTP/1.1\r\n\r\n"
+            b"POST /v3/election/observe HTTP/1.1\r\nContent-Length: 1\r\n\r\n"
+        )
+        assert b" 200 " in next(lines)
+        gateway.sendall(b"]")
+        assert any(b"HTTP/1.1 400 " in line for line in lines)
+
+
 def test_streams_past_the_limit_are_refused(capped):
     with http2.Connection(capped(cap_mib=1000).ports["etcd"]) as etcd:
         etcd.socket.sendall(b"".join(http2.call(s, "Watch/Watch") for s in range(1, 200003, 2)))
