@@ -122,7 +122,9 @@ static enum status add_node(struct snapshot *s, struct slice path, const struct 
     struct znode *parent = zk_path_parent(path, &above) ? zk_find(t, above) : NULL;
     if (path.len && !parent)
         return refuse(s, "a node has no parent, so the file is corrupt");
-    if (zk_find(t, path))
+    if (!path.len && zk_owner_is_session(n->owner))
+        return refuse(s, "its root is an ephemeral, so the file is corrupt");
+    if (path.len ? zk_find(t, path) : t->root)
         return refuse(s, "a node is there twice, so the file is corrupt");
     zk_graft(t, parent, path.len ? path : SLICE("/"),
              &(struct zk_attributes){.acl = hold_acl(s, n->acl),

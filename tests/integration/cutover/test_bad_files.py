@@ -250,6 +250,15 @@ def test_a_gap_between_etcd_s_database_and_its_log(etcd):
     assert names(refusal("etcd", etcd), wal, "gap in the log")
 
 
+def test_a_root_that_is_an_ephemeral(tmp_path):
+    stat = bytes(44) + jute.i64(3) + bytes(8)
+    root = jute.blob("") + jute.blob("") + jute.i64(-1) + stat
+    nodes = b"ZKSN" + jute.i32(2) + jute.i64(-1) + bytes(8) + root + jute.blob("/")
+    snapshot = tmp_path / "snapshot.0"
+    snapshot.write_bytes(nodes + jute.i64(zlib.adler32(nodes)) + jute.blob("/"))
+    assert "its root is an ephemeral" in refusal("zookeeper", snapshot)
+
+
 def test_random_damage_is_never_a_crash(zookeeper, etcd, saved, seed):
     rng = random.Random(seed)
     os.truncate(saved, saved.stat().st_size - 32)  # now it is a raw database, with no checksum
