@@ -48,6 +48,11 @@ def test_an_import_is_what_a_restart_would_be(serve, store, tmp_path, seed, vers
         if not settings:
             assert_same("zookeeper", alone, directory, *log_dir)
 
+    # ZooKeeper's own replay onto a fuzzy snapshot can leave a pzxid behind (ZOOKEEPER-3125), or a
+    # child out of its recreated parent's list. So it is made to replay from the beginning.
+    for snapshot in snapshots:
+        if snapshot.name.split(".")[1] != "0":
+            snapshot.unlink()
     server = serve("zk", **data.SERVE_FLAGS)
     with (
         data.real(directory, settings, properties, version=version) as restarted,
@@ -56,20 +61,11 @@ def test_an_import_is_what_a_restart_would_be(serve, store, tmp_path, seed, vers
     ):
         assert ours.id == theirs.id == holder.id
         expected, found = data.tree_of(theirs), data.tree_of(ours)
-        if version == "3.4":
-            forgive_lost_deletes(expected, found)
         assert found == expected
         assert ours.zxid == theirs.zxid == report["zxid"]
         assert len(found) == report["znodes"] > 5000 and report["ephemerals"] > 1
         assert next_name(ours) == next_name(theirs) == b"/queue/n0000000001"
     assert server.metric("oxbridge_record_repairs_total", "zk") == 0
-
-
-def forgive_lost_deletes(expected, found):
-    """ZOOKEEPER-3125: 3.4's replay leaves a pzxid behind if the deleted child is gone already."""
-    for path, (value, stat, acl) in expected.items():
-        if path in found and found[path][1].pzxid > stat.pzxid:
-            expected[path] = value, stat._replace(pzxid=found[path][1].pzxid), acl
 
 
 @pytest.mark.heavy
