@@ -1,6 +1,7 @@
 #include "fuzz/proxy.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <unistd.h>
 
 #include "etcd/front_end.h"
@@ -114,8 +115,8 @@ void fuzz_proxy_talk(struct fuzz_proxy *p, struct slice bytes)
     const struct linger reset = {1, 0}; /* or the ports would run out */
     int client = socket(AF_INET, SOCK_STREAM, 0);
     if (setsockopt(client, SOL_SOCKET, SO_LINGER, &reset, sizeof reset) ||
-        connect(client, (const struct sockaddr *)&address, sizeof address))
-        abort();
+        (connect(client, (const struct sockaddr *)&address, sizeof address) && errno != EINTR))
+        abort(); /* libFuzzer's alarm interrupts it, but it connects all the same */
     send(client, bytes.data, bytes.len / 2, MSG_DONTWAIT);
     take_turns(p, client);
     bytes = slice_skip(bytes, bytes.len / 2);

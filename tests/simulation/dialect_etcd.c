@@ -114,7 +114,8 @@ static void write_change(struct buf *out, int64_t owner, const struct change *c)
     size_t op = protobuf_begin_message(out, 2);
     size_t request = protobuf_begin_message(out, c->value.data ? 2 : 3);
     protobuf_write_bytes(out, 1, c->key);
-    protobuf_write_bytes(out, 2, c->value);
+    if (c->value.data)
+        protobuf_write_bytes(out, 2, c->value);
     protobuf_write_number(out, 3, c->owned ? owner : 0);
     protobuf_end_message(out, request);
     protobuf_end_message(out, op);

@@ -5,7 +5,7 @@
 
 static bool same_value(struct slice a, struct slice b)
 {
-    return !a.data == !b.data && slice_equal(a, b);
+    return a.data && b.data ? slice_equal(a, b) : a.data == b.data;
 }
 
 static bool same_event(const struct event *a, const struct event *b)

@@ -34,6 +34,7 @@ void sim_fail(const char *format, ...)
     char message[512];
     va_list arguments;
     va_start(arguments, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it has just been started */
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     cr_assert_fail("seed %" PRIu64 ": %s", sim_seed, message);

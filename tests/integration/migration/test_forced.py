@@ -2,16 +2,27 @@
 
 import contextlib
 import signal
+import time
 
 import grpc
 import pytest
 
 from harness import binary, jute, run, wait_until
-from harness.etcd import Client, pb
+from harness.etcd import Client, failure, pb
 from harness.jute import Session
 from harness.load import WRITERS
 
-from .sources import SlowLink, Source, cut_over, force, force_flags, migrate, refusal, wait_for
+from .sources import (
+    SlowLink,
+    Source,
+    cut_over,
+    force,
+    force_flags,
+    migrate,
+    refusal,
+    status_of,
+    wait_for,
+)
 
 PROTOCOLS = ["zk", "etcd"]
 
@@ -129,12 +140,18 @@ def test_sync_reverse_refuses_writes_when_its_backlog_is_full(serve, tmp_path):
         source.members[0].send_signal(signal.SIGSTOP)
         etcd = stack.enter_context(Client(proxy.ports["etcd"]))
         request = pb.PutRequest(key=b"k", value=bytes(1 << 20))
-        for _ in range(2):  # one connection would be refused so much at once
-            puts = [etcd.method("KV.Put").future(request) for _ in range(150)]
+        for _ in range(20):  # one connection would be refused so much at once
+            if status_of(proxy)["reverse"]["behind"] >= 256:
+                break
+            puts = [etcd.method("KV.Put").future(request) for _ in range(135)]
             assert all(call.exception() for call in puts)
-        with pytest.raises(grpc.RpcError):
-            etcd.put(b"refused")
-        assert etcd.get(b"refused") is None
+
+        def has_no_effect():
+            value = str(time.monotonic_ns()).encode()
+            assert failure(etcd.put, b"refused", value)
+            return etcd.get(b"refused") != value
+
+        wait_until(has_no_effect, "writes to be refused")
         source.members[0].send_signal(signal.SIGCONT)
         wait_for(proxy, lambda s: s["reverse"]["behind"] == 0, "the legacy cluster to catch up")
         put("etcd", proxy.ports["etcd"], "/after")

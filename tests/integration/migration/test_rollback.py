@@ -113,7 +113,9 @@ def test_zookeepers_sessions_end_and_its_clients_are_told(serve, tmp_path):
             cut_over(proxy)
             with Session(proxy.ports["zk"]) as new:
                 new.must(jute.create("/q"))
-                for _ in range(2000):
+                for number in range(2000):
+                    if number % 50 == 0:
+                        assert old.exists("/lock")  # which keeps it alive
                     new.must(jute.create("/q/n-", flags=jute.EPHEMERAL_SEQUENTIAL))
                     new.call(jute.delete("/absent"))
                 asked = run(
