@@ -107,6 +107,11 @@ class Process:
         self.send_signal(signal.SIGKILL)
         self.wait()
 
+    @property
+    def sanitized(self) -> bool:
+        """Then most of its memory is the sanitizer's."""
+        return "san.so" in Path(f"/proc/{self.pid}/maps").read_text()
+
     def resident_bytes(self) -> int:
         pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE")

@@ -7,7 +7,6 @@ import resource
 import socket
 import ssl
 import struct
-from pathlib import Path
 
 import grpc
 import pytest
@@ -30,7 +29,7 @@ def capped(serve):
 
         def start(cap_mib=300, **flags):
             server = serve("zk", "etcd", **flags)
-            if "san.so" not in Path(f"/proc/{server.process.pid}/maps").read_text():
+            if not server.process.sanitized:
                 resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap_mib * MIB,) * 2)
             stack.enter_context(Bystanders(server, timeout_s=40))
             return server
