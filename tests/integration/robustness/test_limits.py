@@ -152,9 +152,13 @@ def test_headers_that_inflate(capped):
     with http2.Connection(server.ports["etcd"]) as etcd:
         etcd.socket.sendall(http2.call(1, "Watch/Watch", field))
         calls = (http2.call(s, "Watch/Watch", b"\xbe" * 15) for s in range(3, 200000, 2))
+        # Calls are refused, and if those refusals back up, the connection is closed.
+        last_is_refused = False
         with contextlib.suppress(ConnectionError):
             etcd.socket.sendall(b"".join(calls))
-        wait_for_log(server, "more than 512 MiB")
+            last_is_refused = any(f[:2] == (http2.RST_STREAM, 199999) for f in etcd.frames())
+        if not last_is_refused:
+            wait_for_log(server, "more than 512 MiB")
 
 
 def test_an_unknown_method_of_any_length_is_answered(capped):
