@@ -290,6 +290,11 @@ static void take_children(struct zk_mirror *m, const struct zk_visit *v, struct 
     }
     buf_fini(&path);
     m->markers = markers ? markers : m->markers;
+    /* The node was read before this set the watch, so children may have come and gone unheard. */
+    struct zk_stat stat;
+    if (m->watches_each_node && zk_stat_decode(&in, &stat) && stat.pzxid != stat.czxid &&
+        (!parent || parent->applied.pzxid != stat.pzxid))
+        visit_path_soon(m, v->hint.path, VISIT_NODE | (v->flags & VISIT_EARLY));
     if (parent && found != parent->applied.child_count)
         find_extra_children(m, v, parent, body);
 }

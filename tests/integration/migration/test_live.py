@@ -1,5 +1,6 @@
 """Migrations that clients do not notice."""
 
+import contextlib
 import signal
 import sys
 import time
@@ -10,7 +11,16 @@ from harness import ROOT, jute, run, wait_until
 from harness.etcd import Client, pb
 from harness.jute import Session
 
-from .sources import PATIENT, Source, cut_over, migrate, refusal, wait_for, wait_until_unblocked
+from .sources import (
+    PATIENT,
+    SlowLink,
+    Source,
+    cut_over,
+    migrate,
+    refusal,
+    wait_for,
+    wait_until_unblocked,
+)
 from .workloads import WORKERS, ZOOKEEPER_WORKERS, Load, login_flags
 
 PROTOCOLS = ["zk", "etcd"]
@@ -192,6 +202,28 @@ def test_the_oldest_zookeeper_recreates_a_node_while_the_store_is_away(serve, st
             oxia.send_signal(signal.SIGCONT)
             cut_over(proxy)
             assert zk.get("/again") == b"new"
+
+
+def test_a_child_comes_and_goes_while_the_oldest_zookeeper_has_no_watch(serve, tmp_path):
+    with (
+        Source("zk", tmp_path, version="3.4") as source,
+        contextlib.closing(SlowLink(source.port)) as link,
+    ):
+        proxy = serve("zk", **source.flags_for([link.port]))
+        with Session(source.port, 40000) as direct:
+            direct.must(jute.create("/q"))
+            migrate(proxy, "start")
+            wait_for(proxy, lambda s: s["mirror"]["comparisons"], "parity")
+            link.delay_s = 0.3
+            direct.must(jute.create("/q/stays"))
+            time.sleep(0.9)  # so that the mirror has read /q, but not yet its children
+            direct.must(jute.multi([jute.create("/q/brief"), jute.delete("/q/brief")]))
+            time.sleep(1)
+            link.delay_s = 0
+            direct.must((jute.CLOSE_SESSION, b""))
+        cut_over(proxy, "--ignore-bypass")
+        with Session(proxy.ports["zk"]) as zk:
+            assert zk.must(jute.create("/q/n", flags=jute.SEQUENTIAL)) == (b"/q/n0000000002",)
 
 
 @pytest.mark.heavy
