@@ -10,7 +10,7 @@ import pytest
 from harness import EmbeddedStore, Oxbridge, Process, binary, jute
 from harness.load import EtcdWriter, ZooKeeperWriter
 
-pytestmark = pytest.mark.heavy  # a sanitizer must be the first library
+pytestmark = pytest.mark.heavy
 
 
 class Machine:
@@ -33,6 +33,7 @@ class Machine:
             (self.notes / str(path.stat().st_ino)).hardlink_to(path)
         env = {
             "LD_PRELOAD": str(binary("tests/libpower-loss.so")),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
             "POWER_LOSS_NOTES": str(self.notes),
             "POWER_LOSS_AT": str(number),
         }
