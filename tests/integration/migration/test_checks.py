@@ -143,7 +143,7 @@ def test_etcd_clients_that_bypass_us(serve, tmp_path):
     with Source("etcd", tmp_path) as source, Client(source.port) as direct:
         proxy = serve("etcd", **source.flags)
         migrate(proxy, "start")
-        wait_for(proxy, lambda status: direct.put(b"k") and status["blockers"], "a blocker")
+        wait_for(proxy, lambda s: direct.put(b"k") and s["direct_writes"]["keys"], "a report")
         assert "came through no proxy" in refusal(proxy, "cutover")
         assert (
             migrate(proxy, "cutover", "--ignore-bypass", "--deadline-ms=20000")["phase"]
