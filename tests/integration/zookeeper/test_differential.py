@@ -9,6 +9,7 @@ import pytest
 
 from harness import jute
 from harness.jute import Session, Stat, blob, i32
+from harness.waiting import wait_until
 from harness.zookeeper import ZooKeeper
 
 from .random_requests import LIMITS, QUOTA, USERS, Requests, digest
@@ -150,15 +151,19 @@ def test_random_requests_agree(serve, tmp_path, seed, soak):
 
 @pytest.mark.stores("embedded", "oxia")
 def test_opcodes_that_no_client_should_send_agree(serve, tmp_path):
-    def outcome(port, request):
-        with Session(port) as zk:
-            reply = zk.call(request)
-            try:
-                return reply.err, zk.call((jute.PING, b"")).err
-            except ConnectionError:
-                return reply.err, "closed"
+    def hangs_up(zk):
+        try:
+            zk.must((jute.PING, b""))
+        except ConnectionError:
+            return True
+        return False
 
     ours = serve("zk").ports["zk"]
     with ZooKeeper(tmp_path / "zookeeper") as real:
         for request in [(jute.CHECK, blob("/") + i32(-1)), (jute.SASL, blob(b"")), (999, b"")]:
-            assert outcome(ours, request) == outcome(real.port, request), request
+            with Session(ours) as mine, Session(real.port) as theirs:
+                assert mine.call(request).err == theirs.call(request).err, request
+                if hangs_up(mine):  # ZooKeeper may answer a ping between its reply and the close
+                    wait_until(lambda: hangs_up(theirs), f"ZooKeeper to hang up on {request}")
+                else:
+                    assert not hangs_up(theirs), request
