@@ -1,6 +1,7 @@
 """Real clusters to migrate from, and the commands that do it."""
 
 import contextlib
+import itertools
 import json
 import socket
 import threading
@@ -9,6 +10,7 @@ import time
 from cutover.commands import oxbridge
 from harness import HOST, free_port, jute, wait_until
 from harness.etcd import Client, Etcd
+from harness.jute import Session
 from harness.zookeeper import ZooKeeper
 
 PATIENT = "--deadline-ms=20000"  # tests share the machine, and judge no speed
@@ -130,6 +132,31 @@ def wait_for(proxy, condition, what):
 def blocked_by(proxy, text, action="cutover"):
     wait_for(proxy, lambda status: text in " ".join(status["blockers"]), text)
     assert refusal(proxy, action)
+
+
+def write_directly(source, key):
+    if source.protocol == "etcd":
+        with Client(source.port) as etcd:
+            etcd.put(key.encode())
+        return
+    with Session(source.port) as zk:
+        zk.must(jute.create(key))
+        zk.must((jute.CLOSE_SESSION, b""))
+
+
+def write_until_reported(source, proxy, name):
+    """One write may do. But a proxy that a busy machine has held up accuses nobody."""
+    polls, written = itertools.count(), []
+
+    def reported(status):
+        if not status["direct_writes"]["keys"] and next(polls) % 100 == 0:
+            written.append(f"/{name}-{len(written)}")
+            write_directly(source, written[-1])
+        return status["direct_writes"]["keys"]
+
+    keys = wait_for(proxy, reported, "the direct write to be reported")["direct_writes"]["keys"]
+    assert set(keys) <= set(written)
+    return written
 
 
 def wait_until_unblocked(proxy, *flags):

@@ -12,7 +12,16 @@ from harness.jute import Session, acls, blob, i32
 from serve.test_start import refusal as refusal_to_serve
 from zookeeper.test_differential import auth
 
-from .sources import SlowLink, Source, blocked_by, cut_over, migrate, refusal, wait_for
+from .sources import (
+    SlowLink,
+    Source,
+    blocked_by,
+    cut_over,
+    migrate,
+    refusal,
+    wait_for,
+    write_until_reported,
+)
 
 
 def set_acl(path, entries):
@@ -140,10 +149,10 @@ def test_a_comparison_finds_that_etcd_has_been_replaced(serve, tmp_path):
 
 
 def test_etcd_clients_that_bypass_us(serve, tmp_path):
-    with Source("etcd", tmp_path) as source, Client(source.port) as direct:
+    with Source("etcd", tmp_path) as source:
         proxy = serve("etcd", **source.flags)
         migrate(proxy, "start")
-        wait_for(proxy, lambda s: direct.put(b"k") and s["direct_writes"]["keys"], "a report")
+        write_until_reported(source, proxy, "direct")
         assert "came through no proxy" in refusal(proxy, "cutover")
         assert (
             migrate(proxy, "cutover", "--ignore-bypass", "--deadline-ms=20000")["phase"]

@@ -1,40 +1,21 @@
 """Clients that go to the legacy cluster behind our back."""
 
-import itertools
-
 import pytest
 
-from harness import jute
 from harness.etcd import Client
 from harness.jute import Session
 from harness.load import WRITERS
 
-from .sources import Source, blocked_by, cut_over, migrate, refusal, wait_for
-
-
-def write_directly(source, key):
-    if source.protocol == "etcd":
-        with Client(source.port) as etcd:
-            etcd.put(key.encode())
-        return
-    with Session(source.port) as zk:
-        zk.must(jute.create(key))
-        zk.must((jute.CLOSE_SESSION, b""))
-
-
-def write_until_reported(source, proxy, name):
-    """One write may do. But a proxy that a busy machine has held up accuses nobody."""
-    polls, written = itertools.count(), []
-
-    def reported(status):
-        if not status["direct_writes"]["keys"] and next(polls) % 100 == 0:
-            written.append(f"/{name}-{len(written)}")
-            write_directly(source, written[-1])
-        return status["direct_writes"]["keys"]
-
-    keys = wait_for(proxy, reported, "the direct write to be reported")["direct_writes"]["keys"]
-    assert set(keys) <= set(written)
-    return written
+from .sources import (
+    Source,
+    blocked_by,
+    cut_over,
+    migrate,
+    refusal,
+    wait_for,
+    write_directly,
+    write_until_reported,
+)
 
 
 @pytest.mark.heavy
