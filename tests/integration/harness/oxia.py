@@ -41,8 +41,8 @@ def free_address() -> str:
 class Native:
     """It follows the shard map as it stood when it was made."""
 
-    def __init__(self, address: str, namespace="default"):
-        self.channels = {}
+    def __init__(self, address: str, namespace="default", credentials=None):
+        self.channels, self.credentials = {}, credentials
         request = pb.MapRequest(name=namespace.encode())
         maps = self._call(address, "GetShardAssignments", request, pb.Map)
         self.shards = next(maps).namespaces[0].shards.shards
@@ -58,7 +58,11 @@ class Native:
     def _call(self, address, method, request, reply):
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         if address not in self.channels:
-            self.channels[address] = grpc.insecure_channel(address, options)
+            self.channels[address] = (
+                grpc.secure_channel(address, self.credentials, options)
+                if self.credentials
+                else grpc.insecure_channel(address, options)
+            )
         path = f"/io.oxia.proto.v1.OxiaClient/{method}"
         call = self.channels[address].unary_stream(
             path, type(request).SerializeToString, reply.FromString
@@ -107,6 +111,7 @@ class OxiaStore(Store):
     """`servers` are the processes by their public addresses. `namespace` is the one in use."""
 
     namespace = "default"
+    credentials: grpc.ChannelCredentials | None = None  # for servers that want TLS
 
     def __init__(self, directory: Path):
         self.directory, self.servers, self.others = directory, {}, []
@@ -118,7 +123,7 @@ class OxiaStore(Store):
 
     def native(self) -> Native:
         running = (address for address, server in self.servers.items() if server.running)
-        return Native(next(running), self.namespace)
+        return Native(next(running), self.namespace, self.credentials)
 
     def spawn(self, name: str, *argv: object) -> Process:
         return Process(argv, self.directory.parent / f"{self.directory.name}-{name}.log")
@@ -134,7 +139,7 @@ class OxiaStore(Store):
         return self.spawn(name, real_program(), command, "-l", "warn", "-m", free_address(), *flags)
 
     def start_coordinator(self, servers: list[dict]) -> None:
-        for server in servers:  # or the coordinator backs off for longer than a proxy waits
+        for server in servers:  # or the coordinator backs off for about 10 s
             port = int(server["internal"].split(":")[1])
             wait_until(lambda port=port: port_open(port), "an Oxia server to listen")
         layout = {"initialShardCount": self.shards, "replicationFactor": len(servers)}
@@ -143,6 +148,7 @@ class OxiaStore(Store):
         config.write_text(json.dumps({"namespaces": namespaces, "servers": servers}))
         flags = ("-p", free_address(), "-i", free_address(), "--cconfig", config)
         self.others.append(self.spawn_real("coordinator", "coordinator", *flags))
+        self.wait_until_writable()
 
     def wait_until_writable(self) -> None:
         def writable():
@@ -200,7 +206,6 @@ class OxiaCluster(OxiaStore):
             flags = ("-p", server["public"], "-i", server["internal"])
             self.servers[server["public"]] = self.spawn_real(f"oxia{number}", "server", *flags)
         self.start_coordinator(servers)
-        self.wait_until_writable()
 
 
 class SecondNamespace(OxiaCluster):

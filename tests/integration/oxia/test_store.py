@@ -139,6 +139,9 @@ def test_mutual_tls(serve_on, tmp_path):
     public, internal = free_address(), free_address()
     flags = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-client-auth"]
     flags += ["--tls-trusted-ca-file", authority.certificate]
+    store.credentials = grpc.ssl_channel_credentials(
+        *(path.read_bytes() for path in (authority.certificate, our_key, ours))
+    )
     with contextlib.closing(store):
         store.servers[public] = store.spawn_real(
             "oxia", "server", "-p", public, "-i", internal, *flags
