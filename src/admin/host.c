@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "net/tcp.h"
@@ -131,6 +132,7 @@ static void connected(void *host, const struct error *failure)
     config.random = random_seed();
     config.failed = keyspace_failed;
     config.client_count = client_count;
+    config.precise_us = clock_monotonic_us;
     timer_init(&h->give_way, &h->loop.scheduler, give_way);
     config.context = h;
     h->keyspace = keyspace_new(&config, &h->loop.scheduler, h->store, h->front_end->model);

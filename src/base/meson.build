@@ -15,4 +15,5 @@ sources += files(
   'scheduler.c',
   'settings.c',
   'text.c',
+  'traffic.c',
 )

@@ -5,6 +5,11 @@
 
 #include "base/memory.h"
 
+static uint64_t precise_us(const struct keyspace *ks)
+{
+    return ks->config.precise_us ? ks->config.precise_us() : keyspace_now_ms(ks) * 1000;
+}
+
 static void written(struct store_write *write)
 {
     struct append *a = CONTAINER_OF(write, struct append, write);
@@ -15,8 +20,10 @@ static void written(struct store_write *write)
     if (a->ks && write->request.error.status == ST_OK &&
         layout_entry_sequence(&a->ks->layout, a->put.sequence_key) <= a->sequence_before)
         a->ks->journal_rewound = true;
-    if (a->ks)
+    if (a->ks) {
+        histogram_add(&a->ks->journal_latency, precise_us(a->ks) - a->sent_us, 1);
         a->done(a);
+    }
     arena_fini(&write->request.memory);
     buf_fini(&a->sealed);
     free(a);
@@ -32,6 +39,7 @@ struct append *append_entry(struct keyspace *ks, const struct keyspace_entry *en
     a->done = done;
     a->sequence_before = ks->position.sequence;
     a->sent_ms = keyspace_now_ms(ks);
+    a->sent_us = precise_us(ks);
     seal_begin(&a->sealed);
     keyspace_entry_encode(&a->sealed, entry);
     a->piece_start = a->sealed.len;

@@ -12,7 +12,7 @@ struct append {
     struct buf sealed;
     size_t piece_start;
     int64_t sequence_before; /* the last that had been read when it left */
-    uint64_t sent_ms;
+    uint64_t sent_ms, sent_us;
     char identity[128];
     void (*done)(struct append *);
 };

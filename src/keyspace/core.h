@@ -186,6 +186,7 @@ struct keyspace {
 
     struct sequencer sequencer;
     struct follower follower;
+    struct histogram journal_latency;
 
     struct checkpoint_save *save;
     int64_t checkpoint_sequence; /* the newest known */
@@ -409,6 +410,7 @@ void followers_accept(void *keyspace, struct peer_link *link);
 void followers_review(struct keyspace *ks);
 void followers_dismiss(struct keyspace *ks);
 void followers_push(struct keyspace *ks, int64_t sequence, struct slice sealed);
+size_t followers_backlog_bytes(const struct keyspace *ks);
 void followers_write_roster(const struct keyspace *ks, struct buf *out);
 /* Walks those that are linked: NULL gives the first, and follows the last. */
 const struct keyspace_hello *followers_next(const struct keyspace *ks,

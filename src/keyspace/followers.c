@@ -216,6 +216,15 @@ void followers_push(struct keyspace *ks, int64_t sequence, struct slice sealed)
     buf_fini(&head);
 }
 
+size_t followers_backlog_bytes(const struct keyspace *ks)
+{
+    size_t most = 0;
+    list_for_each (link, &ks->sequencer.followers)
+        if (remote_at(link)->peer)
+            most = MAX(most, ks->config.peers->unsent_bytes(remote_at(link)->peer));
+    return most;
+}
+
 const struct keyspace_hello *followers_next(const struct keyspace *ks,
                                             const struct keyspace_hello *after)
 {

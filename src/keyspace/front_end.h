@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "base/traffic.h"
 #include "keyspace/legacy.h"
 #include "net/loop.h"
 
@@ -19,6 +20,12 @@ struct front_end {
     struct heritage heritage;
     /* After a cutover of part of a cluster, that part; otherwise NULL. As the legacy's `scope`. */
     const struct key_scope *confinement;
+    struct traffic traffic;
+};
+
+struct front_end_census {
+    size_t sessions, leases; /* of the whole keyspace; 0 while it is not serving */
+    size_t watches;          /* on this proxy */
 };
 
 static inline enum relay_mode front_end_mode(const struct front_end *f)
@@ -60,6 +67,7 @@ struct front_end_ops {
     /* Called before the loop runs. The keyspace is not serving yet. */
     void (*serve)(struct front_end *, struct keyspace *);
     size_t (*client_count)(const struct front_end *);
+    struct front_end_census (*census)(const struct front_end *);
     /* Stops listening, and closes each connection once its requests have been answered. It is
      * called again and again, until it returns true because none is left. */
     bool (*drain)(struct front_end *);

@@ -291,6 +291,7 @@ uint64_t keyspace_epoch(const struct keyspace *ks)
 
 struct keyspace_stats keyspace_stats(const struct keyspace *ks)
 {
+    bool follows = ks->phase == PHASE_FOLLOWING && !ks->store->exclusive;
     return (struct keyspace_stats){.sequencer = ks->phase == PHASE_LEADING,
                                    .epoch = (uint64_t)ks->position.epoch,
                                    .sequence = (uint64_t)ks->position.sequence,
@@ -299,5 +300,13 @@ struct keyspace_stats keyspace_stats(const struct keyspace *ks)
                                    .checkpoints = ks->checkpoints,
                                    .record_backlog = projector_backlog(ks),
                                    .record_lag_ms = projector_lag_ms(ks),
-                                   .record_repairs = ks->record_repairs};
+                                   .record_repairs = ks->record_repairs,
+                                   .follower_lag_ms =
+                                       follows ? keyspace_now_ms(ks) - ks->counted_ms : 0,
+                                   .follower_backlog_bytes = followers_backlog_bytes(ks)};
+}
+
+const struct histogram *keyspace_journal_latency(const struct keyspace *ks)
+{
+    return &ks->journal_latency;
 }

@@ -5,6 +5,7 @@
  * call that asked for it. */
 #pragma once
 
+#include "base/histogram.h"
 #include "keyspace/model.h"
 #include "keyspace/peer.h"
 #include "store/store.h"
@@ -42,6 +43,7 @@ struct keyspace_config {
     uint64_t random;            /* fresh for each keyspace_new */
     uint8_t newest_format;      /* that this proxy reads; 0 for this release's */
     size_t (*client_count)(void *context); /* optional: of this proxy's connections */
+    uint64_t (*precise_us)(void); /* optional: a finer clock than the scheduler's, for statistics */
     /* The keyspace cannot go on, as when its journal is corrupt; ST_CONFLICT if another has its
      * prefix, and ST_CLOSED if it has been released. It still needs stopping. */
     void (*failed)(void *context, const struct error *);
@@ -120,6 +122,8 @@ struct keyspace_stats {
     uint64_t record_backlog; /* keys; an unfinished audit counts as one */
     uint64_t record_lag_ms;
     uint64_t record_repairs;
+    uint64_t follower_lag_ms;        /* on a follower: since it applied an entry */
+    uint64_t follower_backlog_bytes; /* on the sequencer: the most that one has yet to be sent */
 };
 
 /* Starts loading. Borrows the store handle and the model. */
@@ -182,3 +186,5 @@ uint64_t keyspace_id(const struct keyspace *ks);
 uint64_t keyspace_member_id(const struct keyspace *ks);
 uint64_t keyspace_epoch(const struct keyspace *ks);
 struct keyspace_stats keyspace_stats(const struct keyspace *ks);
+/* How long the store has taken to answer this proxy's appends. */
+const struct histogram *keyspace_journal_latency(const struct keyspace *ks);

@@ -34,6 +34,19 @@ bool migration_serving(const struct migration *m);
 enum migration_phase migration_phase_of(const struct migration *m);
 const char *migration_phase_name(enum migration_phase phase);
 
+/* What the sequencer knows; all zeros on any other proxy, and without a migration. */
+struct migration_stats {
+    uint64_t source_keys, copied_keys;
+    uint64_t lag_ms; /* of the mirror, or after the flip of the reverse writes */
+    uint64_t reverse_backlog;
+    uint64_t mismatches;    /* found by full comparisons and by the relays' samples */
+    uint64_t direct_writes; /* that have not been acknowledged */
+    uint64_t blockers;
+    bool rollback_closed;
+};
+
+struct migration_stats migration_stats(struct migration *m);
+
 /* The caller has set `note->done`, whose result is JSON: the status, or {"error"}. */
 void migration_give_order(struct migration *m, const struct migration_order *order,
                           struct arena *memory, struct proposal *note);

@@ -121,31 +121,50 @@ static void describe_relays(struct migration *m, json_t *status)
                         json_pack("{sI sI}", "compared", samples, "mismatches", mismatches));
 }
 
+static uint64_t mirror_lag_ms(const struct migration *m)
+{
+    uint64_t settled_ms = m->legacy->mirror.settled_ms;
+    return migration_now_ms(m) - (settled_ms ? settled_ms : m->conductor->began_ms);
+}
+
 static json_t *describe_mirror(const struct migration *m)
 {
     const struct mirror_status *s = &m->legacy->mirror;
-    uint64_t since_ms = s->settled_ms ? s->settled_ms : m->conductor->began_ms;
-    return json_pack(
-        "{so sI sI sb sI sI sI sI sI}", "source_version", text_of(slice_of_string(s->version)),
-        "source_keys", (json_int_t)s->source_keys, "copied", (json_int_t)s->copied, "caught_up",
-        s->caught_up, "revision", (json_int_t)s->revision, "lag_ms",
-        (json_int_t)(migration_now_ms(m) - since_ms), "comparisons", (json_int_t)s->passes,
-        "compared", (json_int_t)s->compared, "mismatches", (json_int_t)s->mismatches);
+    return json_pack("{so sI sI sb sI sI sI sI sI}", "source_version",
+                     text_of(slice_of_string(s->version)), "source_keys",
+                     (json_int_t)s->source_keys, "copied", (json_int_t)s->copied, "caught_up",
+                     s->caught_up, "revision", (json_int_t)s->revision, "lag_ms",
+                     (json_int_t)mirror_lag_ms(m), "comparisons", (json_int_t)s->passes, "compared",
+                     (json_int_t)s->compared, "mismatches", (json_int_t)s->mismatches);
+}
+
+static bool is_reversed(const struct migration_state *s)
+{
+    return s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK;
+}
+
+static uint64_t reverse_backlog(const struct migration *m)
+{
+    const struct migration_state *s = &m->conductor->staged.now;
+    int64_t position = m->conductor->reversing ? m->legacy->reverse.position : s->reversed;
+    return s->closed.len ? 0 : (uint64_t)MAX(keyspace_backlog(m->ks, 0).end - position, 0);
+}
+
+static uint64_t reverse_lag_ms(const struct migration *m)
+{
+    const struct conductor *c = m->conductor;
+    return c->reversing && reverse_backlog(m) ? migration_now_ms(m) - c->level_ms : 0;
 }
 
 static json_t *describe_reverse(const struct migration *m)
 {
     const struct conductor *c = m->conductor;
     const struct migration_state *s = &c->staged.now;
-    int64_t position = c->reversing ? m->legacy->reverse.position : s->reversed;
-    json_int_t behind = s->closed.len ? 0 : MAX(keyspace_backlog(m->ks, 0).end - position, 0);
     struct reverse_status r = c->reversing ? m->legacy->reverse : (struct reverse_status){0};
-    json_int_t lag_ms =
-        behind && c->reversing ? (json_int_t)(migration_now_ms(m) - c->level_ms) : 0;
     return json_pack("{sb so sI sI sI sb sb sb}", "rollback_open", !s->closed.len, "closed_because",
-                     text_of(s->closed), "behind", behind, "lag_ms", lag_ms, "revision",
-                     (json_int_t)r.revision, "renumbered", s->renumbered, "sync", s->sync_reverse,
-                     "watching", r.watching);
+                     text_of(s->closed), "behind", (json_int_t)reverse_backlog(m), "lag_ms",
+                     (json_int_t)reverse_lag_ms(m), "revision", (json_int_t)r.revision,
+                     "renumbered", s->renumbered, "sync", s->sync_reverse, "watching", r.watching);
 }
 
 static json_t *texts_of(struct migration_ustring_vector texts)
@@ -188,9 +207,38 @@ json_t *status_describe(struct migration *m)
     describe_relays(m, status);
     if (c->mirroring)
         json_object_set_new(status, "mirror", describe_mirror(m));
-    if (s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK)
+    if (is_reversed(s))
         json_object_set_new(status, "reverse", describe_reverse(m));
     return status;
+}
+
+struct migration_stats migration_stats(struct migration *m)
+{
+    const struct conductor *c = m->conductor;
+    if (!c || !m->legacy || m->closed || !keyspace_serving(m->ks))
+        return (struct migration_stats){0};
+    const struct migration_state *s = &c->staged.now;
+    struct findings f = {0};
+    status_examine(m, &f);
+    struct migration_stats stats = {.blockers = f.blockers.count,
+                                    .direct_writes =
+                                        (uint64_t)(s->direct_seen - s->direct_acknowledged)};
+    findings_fini(&f);
+    if (c->mirroring) {
+        const struct mirror_status *mirror = &m->legacy->mirror;
+        stats.source_keys = mirror->source_keys;
+        stats.copied_keys = mirror->copied;
+        stats.lag_ms = mirror_lag_ms(m);
+        stats.mismatches = mirror->mismatches;
+        for (size_t i = 0; i < c->heard_count; i++)
+            stats.mismatches += (uint64_t)c->heard[i].report.mismatches;
+    }
+    if (is_reversed(s)) {
+        stats.reverse_backlog = reverse_backlog(m);
+        stats.lag_ms = reverse_lag_ms(m);
+        stats.rollback_closed = s->closed.len > 0;
+    }
+    return stats;
 }
 
 /* ---- Advice ---- */

@@ -19,9 +19,21 @@ struct etcd_call *etcd_call_of(struct rpc_call *rpc)
     return call;
 }
 
+static void finish(struct etcd_call *call, enum grpc_code code, const char *why)
+{
+    struct etcd_server *s = call->server;
+    if (call->received_us)
+        traffic_answered(&s->front_end.traffic, etcd_operation_of(s, call->method),
+                         call->received_us);
+    rpc_finish(call->rpc, code, why);
+}
+
 void etcd_unary(struct rpc_call *rpc, struct slice bytes)
 {
     struct etcd_call *call = etcd_call_of(rpc);
+    /* How long a stream or a contender lasts is up to clients. */
+    if (!rpc->method->server_streams && !rpc->method->cancelled)
+        call->received_us = traffic_now_us(&call->server->front_end.traffic);
     if (call->server->front_end.legacy)
         etcd_advise(&call->server->front_end.legacy->advice, call->method->request, bytes);
     call->request_bytes = bytes;
@@ -32,7 +44,7 @@ void etcd_unary(struct rpc_call *rpc, struct slice bytes)
     if (protobuf_has_nul_in_string(call->method->request, bytes))
         etcd_fail(call, ETCD_NUL_IN_STRING);
     else if (refusal)
-        rpc_finish(rpc, GRPC_FAILED_PRECONDITION, refusal);
+        finish(call, GRPC_FAILED_PRECONDITION, refusal);
     else
         call->method->start(call);
 }
@@ -69,7 +81,7 @@ void etcd_fail(struct etcd_call *call, enum etcd_error error)
 {
     struct etcd_status status = etcd_status_of(error);
     list_remove(&call->link);
-    rpc_finish(call->rpc, status.code, status.message);
+    finish(call, status.code, status.message);
 }
 
 void etcd_respond(struct etcd_call *call, enum etcd_error error)
@@ -90,7 +102,7 @@ void etcd_answer(struct etcd_call *call, const struct etcd_result *result)
     if (result->error == ETCD_REFUSED) {
         struct slice why =
             arena_printf(rpc_memory(call->rpc), "oxbridge: %.*s", SLICE_ARG(result->fields));
-        rpc_finish(call->rpc, GRPC_FAILED_PRECONDITION, (const char *)why.data);
+        finish(call, GRPC_FAILED_PRECONDITION, (const char *)why.data);
         return;
     }
     buf_append(etcd_begin_response(call->server, result->revision), result->fields);

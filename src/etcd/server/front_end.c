@@ -20,6 +20,14 @@ static size_t client_count(const struct front_end *f)
     return count;
 }
 
+static struct front_end_census census(const struct front_end *f)
+{
+    const struct etcd_server *s = CONTAINER_OF(f, struct etcd_server, front_end);
+    return (struct front_end_census){.leases =
+                                         keyspace_serving(s->keyspace) ? s->kv->leases.count : 0,
+                                     .watches = s->watcher_count};
+}
+
 /* Streams end only after the GOAWAY, or their clients would open them here again. */
 static bool drain(struct front_end *f)
 {
@@ -122,6 +130,7 @@ const struct front_end_ops etcd_front_end = {
     .open = open_server,
     .serve = serve,
     .client_count = client_count,
+    .census = census,
     .drain = drain,
     .close = close_server,
     .free = free_server,

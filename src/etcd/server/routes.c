@@ -1,5 +1,6 @@
 /* From an HTTP request to its method, and what becomes of requests while the keyspace is not
  * serving. */
+#include "base/clock.h"
 #include "etcd/legacy/legacy.h"
 
 enum {
@@ -24,14 +25,23 @@ static struct slice path_of(const void *method)
     return slice_of_string(((const struct etcd_method *)method)->rpc.path);
 }
 
+static void add_method(struct etcd_server *s, const struct etcd_method *m)
+{
+    struct traffic *traffic = &s->front_end.traffic;
+    map_add(&s->methods, (void *)m);
+    traffic_add_operation(traffic, strrchr(m->rpc.path, '.') + 1); /* Service/Method */
+    s->operations[traffic->operation_count - 1] = m;
+}
+
 void etcd_routes_init(struct etcd_server *s)
 {
     list_init(&s->held);
     list_init(&s->streams);
     map_init(&s->methods, path_of, 0);
+    traffic_init(&s->front_end.traffic, &s->loop->scheduler, clock_monotonic_us);
     for (size_t i = 0; i < ARRAY_LEN(tables); i++)
         for (const struct etcd_method *m = tables[i]; m->rpc.path; m++)
-            map_add(&s->methods, (void *)m);
+            add_method(s, m);
 }
 
 static bool skip_prefix(struct slice *path, struct slice prefix)
@@ -151,6 +161,8 @@ void etcd_requested(void *server, struct http_exchange *e)
     bool grpc = rpc_is_grpc(e);
     const struct etcd_method *method =
         grpc ? map_get(&s->methods, e->path) : gateway_method(e->path);
+    if (method)
+        traffic_received(&s->front_end.traffic, etcd_operation_of(s, method));
     if (!grpc && !method)
         etcd_serve_page(s, e);
     else if (can_serve(s) || !method)

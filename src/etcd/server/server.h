@@ -34,6 +34,7 @@ struct etcd_server {
     struct tls_context *tls;
     struct http_server *listeners[ETCD_LISTENERS_MAX];
     struct map methods;
+    const struct etcd_method *operations[TRAFFIC_OPERATIONS_MAX]; /* as the traffic numbers them */
     uint64_t random;
     uint64_t member_id;
     bool draining, closing;
@@ -45,6 +46,7 @@ struct etcd_server {
     struct buf out; /* a response being built */
 
     struct interval *watched;
+    size_t watcher_count;
     struct list notified; /* watchers with something to be flushed */
     struct list lagging;  /* watch streams */
     struct task flush;
@@ -85,6 +87,7 @@ struct etcd_call {
     const void *request;
     struct slice request_bytes; /* only during `start` */
     struct etcd_caller caller;
+    uint64_t received_us; /* 0 if it is not timed */
 
     struct proposal proposal;
     void (*decided)(struct etcd_call *, const struct etcd_result *);
@@ -103,6 +106,15 @@ struct etcd_call {
 static inline const struct etcd_control *etcd_control_of(const struct etcd_server *s)
 {
     return &s->kv->control->document;
+}
+
+/* The busiest come first. */
+static inline size_t etcd_operation_of(const struct etcd_server *s, const struct etcd_method *m)
+{
+    size_t number = 0;
+    while (s->operations[number] != m)
+        number++;
+    return number;
 }
 
 /* calls.c */

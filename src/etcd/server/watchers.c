@@ -64,6 +64,13 @@ static struct etcd_server *server_of(const struct watcher *w)
     return w->stream->call.server;
 }
 
+static void unsubscribe(struct watcher *w)
+{
+    etcd_unsubscribe(server_of(w), &w->subscriber);
+    server_of(w)->watcher_count--;
+    w->subscribed = false;
+}
+
 static bool stream_full(const struct watch_stream *s)
 {
     return http_unsent_bytes(s->call.rpc->exchange) + s->gathered_bytes > ETCD_STREAM_UNSENT_BYTES;
@@ -188,8 +195,7 @@ static void cancel_as_compacted(struct watcher *w)
     response.compact_revision = server_of(w)->kv->compact_revision;
     watch_stream_send(w->stream, 0, &response, (struct slice){0});
     list_remove(&w->lagging_link);
-    etcd_unsubscribe(server_of(w), &w->subscriber);
-    w->subscribed = false;
+    unsubscribe(w);
 }
 
 /* Sends at most one response, and returns how many versions it has looked at. */
@@ -248,6 +254,7 @@ void watcher_start(struct watcher *w)
     w->subscriber.flush = flush;
     w->subscribed = w->quiet = true;
     list_init(&w->lagging_link);
+    server_of(w)->watcher_count++;
     etcd_subscribe(server_of(w), &w->subscriber);
     if (w->start_revision && w->start_revision <= server_of(w)->kv->revision) {
         fall_behind(w, w->start_revision);
@@ -259,7 +266,7 @@ void watcher_start(struct watcher *w)
 void watcher_free(struct watcher *w)
 {
     if (w->subscribed)
-        etcd_unsubscribe(server_of(w), &w->subscriber);
+        unsubscribe(w);
     list_remove(&w->lagging_link);
     w->stream->gathered_bytes -= w->events.len;
     buf_fini(&w->events);

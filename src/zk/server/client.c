@@ -1,4 +1,6 @@
 /* A client's connection: its limits, its frames and its end. */
+#include <inttypes.h>
+
 #include "base/log.h"
 #include "base/memory.h"
 #include "zk/legacy/legacy.h"
@@ -94,6 +96,8 @@ void zk_client_close(struct zk_client *c)
         return;
     if (zk_client_of_session(s, c->session) == c)
         map_remove(&s->clients_by_session, c);
+    log_debug("the ZooKeeper connection from %s ends, with session 0x%" PRIx64,
+              address_format(&c->remote).text, (uint64_t)c->session);
     c->state = ZK_CLIENT_GONE;
     zk_relay_end(c);
     connection_finish(c->connection);
@@ -184,6 +188,8 @@ static bool take_frame(struct zk_client *c, struct slice frame, uint64_t now_ms)
     else if (mode == RELAY_OFF ? c->state != ZK_CLIENT_ATTACHED || !zk_request(c, frame, now_ms)
                                : mode != RELAY_ON || !zk_relay_frame(c, frame))
         return false;
+    if (mode == RELAY_ON && c->session)
+        zk_count_relayed(c, frame);
     if (c->server->front_end.legacy && c->state == ZK_CLIENT_ATTACHED)
         zk_advise(&c->server->front_end.legacy->advice, frame);
     c->counters.received++;
@@ -247,4 +253,5 @@ void zk_client_accept(void *server, struct connection *connection)
     task_init(&c->reap, &s->loop->scheduler, reap);
     timer_init(&c->timer, &s->loop->scheduler, handshake_overdue);
     timer_start(&c->timer, ZK_HANDSHAKE_MS);
+    log_debug("a ZooKeeper connection from %s begins", address_format(&c->remote).text);
 }

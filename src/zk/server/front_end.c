@@ -16,6 +16,14 @@ static size_t client_count(const struct front_end *f)
     return CONTAINER_OF(f, struct zk_server, front_end)->clients_by_session.count;
 }
 
+static struct front_end_census census(const struct front_end *f)
+{
+    const struct zk_server *s = CONTAINER_OF(f, struct zk_server, front_end);
+    return (struct front_end_census){
+        .sessions = keyspace_serving(s->keyspace) ? s->tree->sessions.count : 0,
+        .watches = s->watch_count};
+}
+
 static void stop_listening(struct zk_server *s)
 {
     listener_close(s->plain_listener);
@@ -99,6 +107,7 @@ static struct front_end *open_server(const void *config, struct loop *loop, uint
                                       .client_address = s->config->client_address};
     list_init(&s->downloads);
     zk_clients_init(s);
+    zk_requests_init(s);
     zk_renewals_init(s);
     zk_watches_init(s);
     if ((!s->config->legacy.source || zk_legacy_open(s, err) == ST_OK) && open_listeners(s, err))
@@ -133,6 +142,7 @@ const struct front_end_ops zk_front_end = {
     .open = open_server,
     .serve = serve,
     .client_count = client_count,
+    .census = census,
     .drain = drain,
     .close = close_server,
     .free = free_server,

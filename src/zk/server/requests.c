@@ -2,6 +2,7 @@
  *
  * A write is proposed at once, however many are unanswered. A read behind a write waits, and is
  * answered from that write's completion, before any later write is applied. */
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "zk/server/server.h"
@@ -13,6 +14,7 @@ enum {
 
 struct operation {
     int32_t opcode;
+    const char *name;
     zk_read_fn read; /* NULL: the sequencer decides it */
 };
 
@@ -22,7 +24,7 @@ struct request {
     struct zk_client *client;
     const struct operation *operation;
     struct zk_request_header header;
-    uint64_t received_ms;
+    uint64_t received_ms, received_us;
     struct buf bytes; /* a write's command or a read's body, in `space` */
     uint8_t space[];
 };
@@ -37,36 +39,36 @@ static enum zk_code answer_constant(struct zk_client *c, int32_t opcode, struct 
 }
 
 static const struct operation operations[] = {
-    {ZK_OP_GET_DATA, zk_read_node},
-    {ZK_OP_SET_DATA, NULL},
-    {ZK_OP_EXISTS, zk_read_node},
-    {ZK_OP_CREATE, NULL},
-    {ZK_OP_DELETE, NULL},
-    {ZK_OP_GET_CHILDREN, zk_read_node},
-    {ZK_OP_GET_CHILDREN2, zk_read_node},
-    {ZK_OP_PING, answer_constant},
-    {ZK_OP_MULTI, NULL},
-    {ZK_OP_CREATE2, NULL},
-    {ZK_OP_CREATE_CONTAINER, NULL},
-    {ZK_OP_CREATE_TTL, NULL},
-    {ZK_OP_SYNC, NULL},
-    {ZK_OP_GET_ACL, zk_read_node},
-    {ZK_OP_SET_ACL, NULL},
-    {ZK_OP_CLOSE_SESSION, NULL},
-    {ZK_OP_MULTI_READ, zk_read_multi},
-    {ZK_OP_GET_ALL_CHILDREN_NUMBER, zk_read_node},
-    {ZK_OP_GET_EPHEMERALS, zk_read_ephemerals},
-    {ZK_OP_SET_WATCHES, answer_constant},
-    {ZK_OP_SET_WATCHES2, answer_constant},
-    {ZK_OP_ADD_WATCH, zk_edit_watch},
-    {ZK_OP_CHECK_WATCHES, zk_edit_watch},
-    {ZK_OP_REMOVE_WATCHES, zk_edit_watch},
-    {ZK_OP_WHO_AM_I, zk_who_am_i},
-    {ZK_OP_RECONFIG, NULL},
+    {ZK_OP_GET_DATA, "getData", zk_read_node},
+    {ZK_OP_SET_DATA, "setData", NULL},
+    {ZK_OP_EXISTS, "exists", zk_read_node},
+    {ZK_OP_CREATE, "create", NULL},
+    {ZK_OP_DELETE, "delete", NULL},
+    {ZK_OP_GET_CHILDREN, "getChildren", zk_read_node},
+    {ZK_OP_GET_CHILDREN2, "getChildren2", zk_read_node},
+    {ZK_OP_PING, "ping", answer_constant},
+    {ZK_OP_MULTI, "multi", NULL},
+    {ZK_OP_CREATE2, "create2", NULL},
+    {ZK_OP_CREATE_CONTAINER, "createContainer", NULL},
+    {ZK_OP_CREATE_TTL, "createTTL", NULL},
+    {ZK_OP_SYNC, "sync", NULL},
+    {ZK_OP_GET_ACL, "getACL", zk_read_node},
+    {ZK_OP_SET_ACL, "setACL", NULL},
+    {ZK_OP_CLOSE_SESSION, "closeSession", NULL},
+    {ZK_OP_MULTI_READ, "multiRead", zk_read_multi},
+    {ZK_OP_GET_ALL_CHILDREN_NUMBER, "getAllChildrenNumber", zk_read_node},
+    {ZK_OP_GET_EPHEMERALS, "getEphemerals", zk_read_ephemerals},
+    {ZK_OP_SET_WATCHES, "setWatches", answer_constant},
+    {ZK_OP_SET_WATCHES2, "setWatches2", answer_constant},
+    {ZK_OP_ADD_WATCH, "addWatch", zk_edit_watch},
+    {ZK_OP_CHECK_WATCHES, "checkWatches", zk_edit_watch},
+    {ZK_OP_REMOVE_WATCHES, "removeWatches", zk_edit_watch},
+    {ZK_OP_WHO_AM_I, "whoAmI", zk_who_am_i},
+    {ZK_OP_RECONFIG, "reconfig", NULL},
 };
 
 /* Also a lone check, and the server's own createSession and deleteContainer. */
-static const struct operation unknown = {ZK_OP_ERROR, answer_constant};
+static const struct operation unknown = {ZK_OP_ERROR, "other", answer_constant};
 
 static enum zk_code refuse(struct zk_client *c, int32_t opcode, struct jute_reader *in,
                            struct buf *out)
@@ -78,7 +80,7 @@ static enum zk_code refuse(struct zk_client *c, int32_t opcode, struct jute_read
     return ZK_BAD_ARGUMENTS;
 }
 
-static const struct operation out_of_scope = {ZK_OP_ERROR, refuse};
+static const struct operation out_of_scope = {ZK_OP_ERROR, "other", refuse};
 
 static const struct operation *operation_of(int32_t opcode)
 {
@@ -86,6 +88,33 @@ static const struct operation *operation_of(int32_t opcode)
         if (operations[i].opcode == opcode)
             return &operations[i];
     return &unknown;
+}
+
+static struct traffic *traffic_of(const struct zk_client *c)
+{
+    return &c->server->front_end.traffic;
+}
+
+static size_t number_of(const struct operation *operation)
+{
+    return operation->opcode == ZK_OP_ERROR ? ARRAY_LEN(operations)
+                                            : (size_t)(operation - operations);
+}
+
+void zk_requests_init(struct zk_server *s)
+{
+    traffic_init(&s->front_end.traffic, &s->loop->scheduler, clock_monotonic_us);
+    for (size_t i = 0; i < ARRAY_LEN(operations); i++)
+        traffic_add_operation(&s->front_end.traffic, operations[i].name);
+    traffic_add_operation(&s->front_end.traffic, unknown.name);
+}
+
+void zk_count_relayed(struct zk_client *c, struct slice frame)
+{
+    struct jute_reader in = jute_reader_of(frame, NULL);
+    struct zk_request_header header;
+    if (zk_request_header_decode(&in, &header))
+        traffic_received(traffic_of(c), number_of(operation_of(header.type)));
 }
 
 static void count_answer(struct zk_counters *counters, uint64_t latency_ms)
@@ -132,6 +161,7 @@ static struct request *enqueue(struct zk_client *c, const struct operation *oper
                           .operation = operation,
                           .header = *header,
                           .received_ms = now_ms,
+                          .received_us = traffic_now_us(traffic_of(c)),
                           .bytes = {.data = r->space, .capacity = room}};
     list_append(&c->requests, &r->link);
     c->request_count++;
@@ -191,6 +221,7 @@ void zk_requests_continue(struct zk_client *c)
         struct request *r = request_at(link);
         answer_read(c, r->operation, &r->header, buf_slice(&r->bytes));
         note_answer(c, &r->header, zk_now_ms(c->server) - r->received_ms);
+        traffic_answered(traffic_of(c), number_of(r->operation), r->received_us);
         dequeue(r);
     }
     if (c->state == ZK_CLIENT_ATTACHED && has_room(c))
@@ -226,6 +257,7 @@ static void write_done(struct proposal *p, enum status status, struct slice resu
     if (front_end_withholds(&c->server->front_end, p, status, result))
         return;
     c->proposal_count--;
+    traffic_answered(traffic_of(c), number_of(r->operation), r->received_us);
     if (c->state != ZK_CLIENT_GONE)
         answer_write(r, status, result);
     dequeue(r);
@@ -268,6 +300,7 @@ static bool authenticate(struct zk_client *c, const struct zk_request_header *he
 {
     if (c->request_count)
         return false;
+    traffic_received(traffic_of(c), number_of(&unknown));
     if (header->type == ZK_OP_AUTH)
         zk_authenticate(c, header->xid, in);
     else
@@ -319,10 +352,13 @@ bool zk_request(struct zk_client *c, struct slice frame, uint64_t now_ms)
     } else if (c->request_count) {
         buf_append(&enqueue(c, operation, &header, in.rest.len, now_ms)->bytes, in.rest);
     } else if (confirmed) {
+        uint64_t received_us = traffic_now_us(traffic_of(c));
         answer_read(c, operation, &header, in.rest);
         note_answer(c, &header, 0);
+        traffic_answered(traffic_of(c), number_of(operation), received_us);
     } else {
         return false;
     }
+    traffic_received(traffic_of(c), number_of(operation));
     return true;
 }

@@ -131,6 +131,8 @@ void zk_session_changed(struct zk_observer *observer, const struct zk_session *s
 
 /* requests.c */
 
+void zk_requests_init(struct zk_server *s);
+void zk_count_relayed(struct zk_client *c, struct slice frame);
 /* False if the request has to wait unread, until zk_requests_continue. */
 bool zk_request(struct zk_client *c, struct slice frame, uint64_t now_ms);
 void zk_requests_continue(struct zk_client *c);

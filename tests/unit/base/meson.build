@@ -4,4 +4,5 @@ unit_tests += {'base': files(
   'test_log.c',
   'test_scheduler.c',
   'test_text.c',
+  'test_traffic.c',
 )}
