@@ -6,6 +6,8 @@
 #include "admin/host.h"
 #include "net/http.h"
 
+#define ADMIN_TEXT "text/plain; charset=utf-8"
+
 struct admin {
     struct host *const *hosts;
     size_t host_count;
@@ -23,16 +25,6 @@ struct admin {
 /* The caller has set the first part of `a`, and closes the server before it stops the hosts. */
 enum status admin_listen(struct admin *a, struct loop *loop, const struct address *address,
                          struct error *err);
-
-/* What one keyspace says of itself. */
-struct sample {
-    const char *name;
-    bool serving;
-    size_t client_count;
-    bool given_way;
-    enum migration_phase phase;
-    struct keyspace_stats stats;
-};
 
 /* access.c */
 
@@ -70,6 +62,3 @@ json_t *admin_problem(struct slice why);
 void admin_visit_sharing(struct admin_request *r);
 void admin_visit_migration(struct admin_request *r);
 void admin_visit_advice(struct admin_request *r);
-
-/* metrics.c: in Prometheus's text format. */
-void admin_write_metrics(struct buf *out, const struct sample *samples, size_t count);

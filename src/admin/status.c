@@ -1,0 +1,119 @@
+/* /status: what this proxy knows of each keyspace, for the status page. It asks no other proxy, so
+ * it is answered even while the store is down. */
+#include "admin/survey.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "keyspace/layout.h"
+
+static void put_number(json_t *object, const char *name, uint64_t value)
+{
+    json_object_set_new(object, name, json_integer((json_int_t)value));
+}
+
+static json_t *text_of(const char *bytes)
+{
+    struct buf shown = {0};
+    text_show(&shown, slice_of_string(bytes));
+    json_t *text = json_stringn((const char *)shown.data, shown.len);
+    buf_fini(&shown);
+    return text;
+}
+
+static json_t *describe_histogram(const struct histogram *h)
+{
+    json_t *counts = json_array();
+    for (size_t i = 0; i < ARRAY_LEN(h->counts); i++)
+        json_array_append_new(counts, json_integer((json_int_t)h->counts[i]));
+    return counts;
+}
+
+static json_t *describe_operations(const struct traffic *t)
+{
+    json_t *list = json_array();
+    for (const struct traffic_operation *o = t->operations; o < t->operations + t->operation_count;
+         o++)
+        if (o->requests)
+            json_array_append_new(list, json_pack("{ss sI so}", "name", o->name, "requests",
+                                                  (json_int_t)o->requests, "latency",
+                                                  describe_histogram(&o->latency)));
+    return list;
+}
+
+static json_t *describe_proxies(const struct host *h)
+{
+    json_t *list = json_array();
+    size_t count;
+    const struct keyspace_member *members = keyspace_members(h->keyspace, &count);
+    for (const struct keyspace_member *m = members; m < members + count; m++) {
+        /* The roster is as last journalled, and we know better of ourselves. */
+        bool sequencer = m->self ? keyspace_stats(h->keyspace).sequencer : m->sequencer;
+        size_t clients = m->self ? host_client_count(h) : m->client_count;
+        json_array_append_new(list,
+                              json_pack("{so so sb sb sI}", "address", text_of(m->client_address),
+                                        "peer_address", text_of(m->peer_address), "self", m->self,
+                                        "sequencer", sequencer, "clients", (json_int_t)clients));
+    }
+    return list;
+}
+
+static json_t *describe_store(const struct host *h)
+{
+    struct arena memory = {0};
+    struct layout layout;
+    layout_init(&layout, &memory, h->config.name, SLICE(""));
+    json_t *store = json_pack("{sb}", "exclusive", h->store->exclusive);
+    put_number(store, "shards", h->store->shard_count);
+    put_number(store, "journal_shard", store_route(h->store, layout.partition));
+    arena_fini(&memory);
+    return store;
+}
+
+static void add_numbers(json_t *k, const struct host *h)
+{
+    struct keyspace_stats stats = keyspace_stats(h->keyspace);
+    struct front_end_census census = h->protocol->census(h->front_end);
+    json_object_set_new(k, "sequencer", json_boolean(stats.sequencer));
+    json_object_set_new(k, "disk_full", json_boolean(stats.disk_full));
+    put_number(k, "clients", host_client_count(h));
+    put_number(k, "sessions", census.sessions);
+    put_number(k, "leases", census.leases);
+    put_number(k, "watches", census.watches);
+    put_number(k, "epoch", stats.epoch);
+    put_number(k, "journal_sequence", stats.sequence);
+    put_number(k, "follower_lag_ms", stats.follower_lag_ms);
+    put_number(k, "record_backlog", stats.record_backlog);
+    put_number(k, "record_lag_ms", stats.record_lag_ms);
+    put_number(k, "record_repairs", stats.record_repairs);
+}
+
+static void take(struct host *h, void *sample)
+{
+    json_t *k = *(json_t **)sample = json_pack("{ss ss sb}", "name", h->config.name, "protocol",
+                                               h->protocol->protocol, "serving", host_ready(h));
+    if (!h->keyspace || h->stopping)
+        return;
+    put_number(k, "taken_ms", clock_monotonic_ms());
+    add_numbers(k, h);
+    json_object_set_new(k, "phase",
+                        json_string(migration_phase_name(migration_phase_of(h->migration))));
+    json_object_set_new(k, "store", describe_store(h));
+    json_object_set_new(k, "proxies", describe_proxies(h));
+    json_object_set_new(k, "operations", describe_operations(&h->front_end->traffic));
+    json_object_set_new(k, "journal_latency",
+                        describe_histogram(keyspace_journal_latency(h->keyspace)));
+}
+
+static void answer(const struct admin *a, struct http_exchange *e, void *samples, size_t count)
+{
+    json_t *keyspaces = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(keyspaces, ((json_t **)samples)[i]);
+    json_t *bounds = json_array();
+    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++)
+        json_array_append_new(bounds, json_integer((json_int_t)histogram_bound_us(i)));
+    admin_reply(e, 200,
+                json_pack("{ss sb so so}", "version", OXBRIDGE_VERSION, "stopping", a->stopping,
+                          "latency_bounds_us", bounds, "keyspaces", keyspaces));
+}
+
+const struct survey_kind survey_status = {sizeof(json_t *), take, answer};

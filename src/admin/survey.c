@@ -1,0 +1,63 @@
+#include "admin/survey.h"
+
+struct survey {
+    const struct survey_kind *kind;
+    const struct admin *admin;
+    struct http_exchange *exchange;
+    struct visit *visits;
+    uint8_t *samples;
+    size_t waiting;
+};
+
+struct visit {
+    struct errand errand;
+    struct survey *survey;
+    struct host *host;
+    void *sample; /* NULL if there turns out to be none */
+};
+
+static void answer(const struct survey *s)
+{
+    size_t size = s->kind->sample_size;
+    size_t count = 0;
+    for (size_t i = 0; i < s->admin->host_count; i++)
+        if (s->visits[i].sample)
+            memmove(s->samples + size * count++, s->visits[i].sample, size);
+    s->kind->answer(s->admin, s->exchange, s->samples, count);
+}
+
+static void came_back(struct errand *errand)
+{
+    struct survey *s = CONTAINER_OF(errand, struct visit, errand)->survey;
+    if (!--s->waiting)
+        answer(s);
+}
+
+static void arrive(struct errand *errand)
+{
+    struct visit *v = CONTAINER_OF(errand, struct visit, errand);
+    if (v->host->given_way)
+        v->sample = NULL;
+    else
+        v->survey->kind->take(v->host, v->sample);
+    courier_send(v->survey->admin->courier, errand, came_back);
+}
+
+void survey_start(const struct admin *a, struct http_exchange *e, const struct survey_kind *kind)
+{
+    struct survey *s = arena_alloc(&e->memory, sizeof *s);
+    *s = (struct survey){.kind = kind,
+                         .admin = a,
+                         .exchange = e,
+                         .visits = arena_calloc(&e->memory, a->host_count, sizeof *s->visits),
+                         .samples = arena_calloc(&e->memory, a->host_count, kind->sample_size),
+                         .waiting = a->host_count};
+    e->handler = &http_unheeding;
+    if (!a->host_count)
+        answer(s);
+    for (size_t i = 0; i < a->host_count; i++) {
+        s->visits[i] = (struct visit){
+            .survey = s, .host = a->hosts[i], .sample = s->samples + i * kind->sample_size};
+        courier_send(&a->hosts[i]->courier, &s->visits[i].errand, arrive);
+    }
+}
