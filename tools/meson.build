@@ -19,8 +19,10 @@ programs = {
   ),
   'oxbridge-bench': files(
     'bench/etcd.c',
+    'bench/floor.c',
     'bench/main.c',
     'bench/run.c',
+    'bench/zipfian.c',
     'bench/zookeeper.c',
   ),
 }

@@ -1,24 +1,26 @@
 """What scripts/bench runs. It is no test: it prints figures and judges none."""
 
+import argparse
 import concurrent.futures
 import contextlib
 import itertools
 import json
 import os
+import resource
 import shutil
-import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from harness import HOST, EmbeddedStore, Oxbridge, binary, jute, oxia, run, wait_until
-from harness.etcd import Client, Etcd
+from comparison import report, runs
+from comparison.figures import spread
+from harness import HOST, Oxbridge, binary, jute, oxia, run, wait_until
+from harness.etcd import Client
+from harness.paths import BUILD
 from harness.zookeeper import ZooKeeper
 from migration.sources import Source, status_of
 
-THROUGHPUT_KEYS = 200_000
 FAIL_OVER_KEYS = 1_000_000
 IMPORT_KEYS = (100_000, 1_000_000)
 MIGRATION_KEYS = (10_000, 1_000_000)
@@ -31,37 +33,8 @@ def bench(protocol, port, keys, *flags):
     return json.loads(run(*command, *flags, timeout=900).stdout)
 
 
-def spread(values, form=",.0f"):
-    return f"{statistics.median(values):{form}} ({min(values):{form}}-{max(values):{form}})"
-
-
-def measure(name, protocol, port):
-    def rate(*flags):
-        return bench(protocol, port, THROUGHPUT_KEYS, *flags)["per_second"]
-
-    cells = [f"{rate('--workload=insert'):,.0f}"]
-    for workload in ("overwrite", "mixed", "read"):
-        flags = (f"--workload={workload}", f"--seconds={SECONDS}", "--skip-load")
-        cells.append(spread([rate(*flags) for _ in range(RUNS)]))
-    print("|", " | ".join([name, *cells]), "|", flush=True)
-
-
 def serving(store, log, protocol):
     return contextlib.closing(Oxbridge(store, log, [protocol]).start())
-
-
-def throughput(directory):
-    print("| operations a second | insert | overwrite | 50% reads | read |")
-    settings = {"forceSync": "yes"}
-    with ZooKeeper(directory / "zookeeper", settings, heap="2g", quick=False) as real:
-        bench("zk", real.port, THROUGHPUT_KEYS // 10, "--prefix=/warm", "--seconds=10")
-        measure("ZooKeeper", "zk", real.port)
-    with serving(EmbeddedStore(directory / "zk"), directory / "zk.log", "zk") as server:
-        measure("oxbridge, as ZooKeeper", "zk", server.ports["zk"])
-    with Etcd(directory / "real-etcd") as real:
-        measure("etcd", "etcd", real.port)
-    with serving(EmbeddedStore(directory / "etcd"), directory / "etcd.log", "etcd") as server:
-        measure("oxbridge, as etcd", "etcd", server.ports["etcd"])
 
 
 def record_delay(store, directory):
@@ -212,10 +185,10 @@ def migrate_once(directory, protocol, keys):
             pairs = [[read_latency(protocol, port) for port in ports] for _ in range(RUNS + 1)]
             direct, relayed = map(spread, zip(*pairs[1:], strict=True))
             print(f"{protocol}: a read takes {direct} µs directly and {relayed} µs relayed")
-        runs = [cut_over_under_load(protocol, proxies, keys) for _ in range(RUNS)]
+        cuts = [cut_over_under_load(protocol, proxies, keys) for _ in range(RUNS)]
     print(
         "|",
-        " | ".join([protocol, f"{keys:,}", *map(spread, zip(*runs, strict=True))]),
+        " | ".join([protocol, f"{keys:,}", *map(spread, zip(*cuts, strict=True))]),
         "|",
         flush=True,
     )
@@ -231,12 +204,46 @@ def migration(directory):
             migrate_once(Path(scratch), protocol, keys)
 
 
-PARTS = {"throughput": throughput, "oxia": on_oxia, "import": importing, "migration": migration}
+OTHER_PARTS = {"oxia": on_oxia, "import": importing, "migration": migration}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("scripts/bench", description="See docs/performance.md.")
+    parts = [*runs.PARTS, *OTHER_PARTS, "report"]
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"all, or of: {', '.join(parts)}")
+    parser.add_argument("--rounds", type=int, default=RUNS, help="of each comparison")
+    parser.add_argument("--quick", action="store_true", help="tiny runs, which measure nothing")
+    parser.add_argument("--results", type=Path, default=BUILD / "bench", help="where they are kept")
+    parser.add_argument("--chart", type=Path, help="by default throughput.svg among the results")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)}: try {', '.join(parts)}")
+    arguments.parts = arguments.parts or parts
+    return arguments
+
+
+def compare(name, scratch, arguments):
+    results = arguments.results / f"{name}.jsonl"
+    results.unlink(missing_ok=True)
+    session = runs.Session(results, scratch, runs.QUICK if arguments.quick else runs.Scale())
+    for number in range(arguments.rounds):
+        runs.PARTS[name](session, number)
+
+
+def main():
+    arguments = parse_arguments()
+    arguments.results.mkdir(exist_ok=True)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory(prefix="oxbridge-bench-") as scratch:
+            if name in runs.PARTS:
+                compare(name, Path(scratch), arguments)
+            elif name in OTHER_PARTS:
+                OTHER_PARTS[name](Path(scratch))
+    if set(arguments.parts) - OTHER_PARTS.keys():
+        report.write(arguments.results, arguments.chart or arguments.results / "throughput.svg")
+
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(PARTS)
-    if not set(names) <= PARTS.keys():
-        sys.exit(f"usage: scripts/bench {' '.join(f'[{name}]' for name in PARTS)}")
-    for name in names:
-        with tempfile.TemporaryDirectory(prefix="oxbridge-bench-") as scratch:
-            PARTS[name](Path(scratch))
+    main()

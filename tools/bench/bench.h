@@ -9,6 +9,7 @@ enum {
     LATENCY_PRECISION_BITS = 6,
     LATENCY_BUCKETS = 64 << LATENCY_PRECISION_BITS,
     KEY_BYTES_MAX = 256,
+    TRANSACTION_KEYS = 4,
 };
 
 struct bench_options {
@@ -23,6 +24,7 @@ struct bench_options {
     uint64_t in_flight;
     uint64_t rate;
     uint64_t seed;
+    bool zipfian;
     bool skip_load;
     bool json;
 };
@@ -31,8 +33,29 @@ enum action {
     ACTION_INSERT,
     ACTION_LOAD, /* an insert that takes an existing key too, and overwrites it */
     ACTION_OVERWRITE,
-    ACTION_READ
+    ACTION_READ,
+    ACTION_TRANSACT, /* a check of one key, and overwrites of it and the next few */
+    ACTION_LIST,
+    ACTION_CHURN, /* a session or lease, a key under it, and its end */
 };
+
+struct workload {
+    const char *name;
+    enum action action;
+    bool mixes_reads;
+    bool watched; /* one request at a time, complete when every connection has heard of it */
+};
+
+/* After Gray and others, "Quickly generating billion-record synthetic databases", as YCSB has it.
+ */
+struct zipfian {
+    uint64_t count;
+    double zeta, eta;
+};
+
+void zipfian_init(struct zipfian *z, uint64_t count);
+/* 0 is the most popular. */
+uint64_t zipfian_next(const struct zipfian *z, uint64_t *random);
 
 /* One of a connection's places for a request in flight. */
 struct slot {
@@ -40,7 +63,7 @@ struct slot {
     enum action action;
     uint64_t key;
     uint64_t sent_us;
-    struct slot *next_resting;
+    struct list resting;
 };
 
 struct client {
@@ -55,6 +78,9 @@ struct driver {
     void (*connect)(struct client *);
     /* Calls bench_completed, or bench_fail. */
     void (*send)(struct slot *);
+    /* Watches key 0, once for each slot if the protocol can, and counts that in `watchers`. Calls
+     * bench_connected, and then bench_heard for each event. */
+    void (*watch)(struct client *);
     void (*disconnect)(struct client *);
 };
 
@@ -69,6 +95,7 @@ struct results {
 
 struct bench {
     const struct bench_options *options;
+    const struct workload *workload;
     const struct driver *driver;
     struct address address;
     struct loop loop;
@@ -76,15 +103,20 @@ struct bench {
     struct timer watchdog;
     struct error failure;
     uint64_t random;
+    struct zipfian popularity;
+    void (*prepare)(struct client *);
+    uint64_t prepared;
     uint64_t waiting; /* connections, and then requests */
+    uint64_t watchers;
+    uint64_t answers_due; /* a watched write's reply and events */
     uint64_t progress, progress_checked;
 
     /* The phase. */
-    enum action write_action;
+    enum action action;
     uint64_t read_percent;
     uint64_t issued, limit;
     uint64_t began_us, deadline_us;
-    struct slot *resting; /* those that are ahead of the rate */
+    struct list resting; /* those that are ahead of the rate */
     struct timer pacer;
     struct results results;
 
@@ -100,8 +132,23 @@ uint64_t bench_percentile_us(const struct results *r, double fraction);
 
 void bench_connected(struct bench *b);
 void bench_completed(struct slot *slot);
+void bench_heard(struct bench *b);
 void bench_fail(struct bench *b, const char *format, ...) PRINTF_LIKE(2);
 /* Borrowed until the next call. A key's value is always the same, so that any read can be checked.
  */
 struct slice bench_key(struct bench *b, uint64_t key);
 struct slice bench_value(struct bench *b, uint64_t key);
+
+static inline uint64_t bench_transaction_key(const struct slot *slot, uint64_t i)
+{
+    uint64_t keys = slot->client->bench->options->keys;
+    return (slot->key + i * (keys / TRANSACTION_KEYS)) % keys;
+}
+
+/* floor.c: what the machine charges any server. */
+
+struct floor {
+    uint64_t sync_us, round_trip_us; /* medians */
+};
+
+enum status floor_measure(const char *directory, struct floor *floor, struct error *err);

@@ -11,18 +11,20 @@
 
 static const struct setting settings[] = {
     {"workload", SETTING_TEXT, AT(workload), "NAME",
-     "insert (each key once), overwrite, read or mixed", "mixed", 0, 0},
+     "insert (each key once), overwrite, read, mixed, transaction, list, watch or churn", "mixed",
+     0, 0},
     {"read-percent", SETTING_NUMBER, AT(read_percent), "N", "of a mixed workload", "50", 0, 100},
     {"keys", SETTING_NUMBER, AT(keys), "N", "chosen uniformly", "100000", 1, 2000000000},
+    {"zipfian", SETTING_BOOL, AT(zipfian), NULL, "choose them as YCSB does instead", NULL, 0, 0},
     {"seconds", SETTING_NUMBER, AT(seconds), "N", "how long to measure", "10", 1, 86400},
     {"operations", SETTING_NUMBER, AT(operations), "N", "measure this many instead", NULL, 1,
      2000000000},
     {"value-bytes", SETTING_NUMBER, AT(value_bytes), "N", "of each value", "64", 0, 16 * MIB},
-    {"connections", SETTING_NUMBER, AT(connections), "N", "to open", "16", 1, 10000},
+    {"connections", SETTING_NUMBER, AT(connections), "N", "to open", "16", 1, 100000},
     {"in-flight", SETTING_NUMBER, AT(in_flight), "N", "requests on each connection", "128", 1,
      10000},
     {"rate", SETTING_NUMBER, AT(rate), "N", "at most this many requests a second", NULL, 1,
-     1000000},
+     100000000},
     {"prefix", SETTING_TEXT, AT(prefix), "PATH", "the keys are PATH/000000000 and up", "/b", 0, 0},
     {"skip-load", SETTING_BOOL, AT(skip_load), NULL, "an earlier run has written the keys", NULL, 0,
      0},
@@ -31,10 +33,23 @@ static const struct setting settings[] = {
     {0},
 };
 
+static const struct workload workloads[] = {
+    {"insert", ACTION_INSERT, false, false},
+    {"overwrite", ACTION_OVERWRITE, false, false},
+    {"read", ACTION_READ, false, false},
+    {"mixed", ACTION_OVERWRITE, true, false},
+    {"transaction", ACTION_TRANSACT, false, false},
+    {"list", ACTION_LIST, false, false},
+    {"watch", ACTION_OVERWRITE, false, true},
+    {"churn", ACTION_CHURN, false, false},
+};
+
 static void print_usage(FILE *out)
 {
-    fputs("usage: oxbridge-bench zk|etcd HOST:PORT [FLAG]...\n\n"
-          "Writes keys under --prefix, and leaves them there. Exits 1 on any wrong reply.\n\n",
+    fputs("usage: oxbridge-bench zk|etcd HOST:PORT [FLAG]...\n"
+          "       oxbridge-bench floor DIRECTORY\n\n"
+          "Writes keys under --prefix, and leaves them there. Exits 1 on any wrong reply.\n"
+          "`floor` times one sync in DIRECTORY and one round trip over loopback.\n\n",
           out);
     settings_print_help(settings, out);
 }
@@ -57,11 +72,27 @@ static enum status parse(struct bench *b, struct settings *s, char **arguments, 
     }
     if (strlen(o->prefix) > KEY_BYTES_MAX / 2)
         return error_set(err, ST_INVALID, "--prefix: it is over %d bytes", KEY_BYTES_MAX / 2);
-    static const char *const workloads[] = {"insert", "overwrite", "read", "mixed"};
     for (size_t i = 0; i < ARRAY_LEN(workloads); i++)
-        if (strcmp(o->workload, workloads[i]) == 0)
-            return ST_OK;
-    return error_set(err, ST_INVALID, "--workload: there is no \"%s\"", o->workload);
+        if (strcmp(o->workload, workloads[i].name) == 0)
+            b->workload = &workloads[i];
+    if (!b->workload)
+        return error_set(err, ST_INVALID, "--workload: there is no \"%s\"", o->workload);
+    if (b->workload->action == ACTION_TRANSACT && o->keys < TRANSACTION_KEYS)
+        return error_set(err, ST_INVALID, "--keys: a transaction needs %d", TRANSACTION_KEYS);
+    return ST_OK;
+}
+
+static enum exit_status report_floor(const char *directory)
+{
+    struct floor floor;
+    struct error err;
+    if (floor_measure(directory, &floor, &err) != ST_OK) {
+        log_error("%s", err.message);
+        return EXIT_TROUBLE;
+    }
+    printf("{\"sync_us\":%" PRIu64 ",\"round_trip_us\":%" PRIu64 "}\n", floor.sync_us,
+           floor.round_trip_us);
+    return EXIT_DONE;
 }
 
 static void report(const struct bench *b)
@@ -89,6 +120,8 @@ int main(int argc, char **argv)
         print_usage(wants_help ? stdout : stderr);
         return wants_help ? EXIT_DONE : EXIT_USAGE;
     }
+    if (argc == 3 && strcmp(argv[1], "floor") == 0)
+        return (int)report_floor(argv[2]);
     struct arena memory = {0};
     struct settings s;
     settings_init(&s, settings, sizeof(struct bench_options), &memory);

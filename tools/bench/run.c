@@ -7,7 +7,10 @@
 #include "bench.h"
 
 enum {
-    PATIENCE_MS = 30000
+    PATIENCE_MS = 30000,
+    PACER_US = 1000,
+    /* Within ZooKeeper's listen backlog. */
+    CONNECTING_AT_ONCE = 32,
 };
 
 struct slice bench_key(struct bench *b, uint64_t key)
@@ -63,40 +66,71 @@ uint64_t bench_percentile_us(const struct results *r, double fraction)
     return MIN(((bucket - (shift << LATENCY_PRECISION_BITS) + 1) << shift) - 1, r->slowest_us);
 }
 
+/* Each number below `keys` to another: the multiplier is a prime above any count of keys. */
+static uint64_t scatter(uint64_t number, uint64_t keys)
+{
+    return number * 2654435761 % keys;
+}
+
+static uint64_t choose_key(struct bench *b)
+{
+    uint64_t keys = b->options->keys;
+    if (b->action == ACTION_INSERT || b->action == ACTION_LOAD)
+        return scatter(b->issued, keys);
+    if (b->workload->watched)
+        return 0;
+    return b->options->zipfian ? scatter(zipfian_next(&b->popularity, &b->random), keys)
+                               : random_below(&b->random, keys);
+}
+
+static uint64_t next_due_us(const struct bench *b)
+{
+    return b->began_us + b->issued * 1000000 / b->options->rate;
+}
+
+static bool has_more(const struct bench *b, uint64_t now_us)
+{
+    return b->issued < b->limit && now_us < b->deadline_us && b->failure.status == ST_OK;
+}
+
 static void issue(struct slot *slot, uint64_t now_us)
 {
     struct bench *b = slot->client->bench;
-    if (b->issued == b->limit || now_us >= b->deadline_us || b->failure.status != ST_OK)
+    bool reads = b->read_percent && random_below(&b->random, 100) < b->read_percent;
+    slot->action = reads ? ACTION_READ : b->action;
+    slot->key = choose_key(b);
+    /* A request that a stall has kept from being sent has been waiting all the same. */
+    slot->sent_us = b->options->rate ? MIN(now_us, next_due_us(b) + PACER_US) : now_us;
+    b->answers_due = b->workload->watched && b->action != ACTION_LOAD ? b->watchers + 1 : 0;
+    b->issued++;
+    b->driver->send(slot);
+}
+
+static void use_slot(struct slot *slot, uint64_t now_us)
+{
+    struct bench *b = slot->client->bench;
+    if (!has_more(b, now_us))
         return;
-    if (b->options->rate && b->issued > (now_us - b->began_us) * b->options->rate / 1000000) {
-        slot->next_resting = b->resting;
-        b->resting = slot;
-        b->waiting++;
-        if (!timer_running(&b->pacer))
-            timer_start(&b->pacer, 1);
+    b->waiting++;
+    if (!b->options->rate || next_due_us(b) <= now_us) {
+        issue(slot, now_us);
         return;
     }
-    uint64_t keys = b->options->keys;
-    bool reads = random_below(&b->random, 100) < b->read_percent;
-    slot->action = reads ? ACTION_READ : b->write_action;
-    /* Every key once, in a scattered order: the multiplier is a prime above any count of keys. */
-    slot->key = b->write_action == ACTION_OVERWRITE ? random_below(&b->random, keys)
-                                                    : b->issued * 2654435761 % keys;
-    slot->sent_us = now_us;
-    b->issued++;
-    b->waiting++;
-    b->driver->send(slot);
+    list_append(&b->resting, &slot->resting);
+    if (!timer_running(&b->pacer))
+        timer_start(&b->pacer, PACER_US / 1000);
 }
 
 static void wake_resting(struct timer *timer)
 {
     struct bench *b = CONTAINER_OF(timer, struct bench, pacer);
-    struct slot *next = b->resting;
-    b->resting = NULL;
-    for (struct slot *slot; (slot = next); b->waiting--) {
-        next = slot->next_resting;
-        issue(slot, clock_monotonic_us());
+    uint64_t now_us = clock_monotonic_us();
+    while (!list_empty(&b->resting) && (!has_more(b, now_us) || next_due_us(b) <= now_us)) {
+        b->waiting--;
+        use_slot(CONTAINER_OF(list_pop(&b->resting), struct slot, resting), now_us);
     }
+    if (!list_empty(&b->resting))
+        timer_start(timer, PACER_US / 1000);
     if (!b->waiting)
         loop_stop(&b->loop);
 }
@@ -104,21 +138,43 @@ static void wake_resting(struct timer *timer)
 void bench_completed(struct slot *slot)
 {
     struct bench *b = slot->client->bench;
+    if (b->answers_due && --b->answers_due)
+        return;
     uint64_t now_us = clock_monotonic_us();
     b->results.operations++;
     b->results.latencies[bucket_of(now_us - slot->sent_us)]++;
     b->results.slowest_us = MAX(b->results.slowest_us, now_us - slot->sent_us);
     b->progress++;
-    issue(slot, now_us);
+    use_slot(slot, now_us);
     if (--b->waiting == 0)
         loop_stop(&b->loop);
+}
+
+void bench_heard(struct bench *b)
+{
+    if (b->answers_due)
+        bench_completed(&b->clients[0].slots[0]);
+    else
+        bench_fail(b, "a watcher has heard of a change that nobody made");
 }
 
 void bench_connected(struct bench *b)
 {
     b->progress++;
+    if (b->prepared < b->options->connections)
+        b->prepare(&b->clients[b->prepared++]);
     if (--b->waiting == 0)
         loop_stop(&b->loop);
+}
+
+static void prepare_clients(struct bench *b, void (*prepare)(struct client *))
+{
+    b->prepare = prepare;
+    b->waiting = b->options->connections;
+    for (b->prepared = 0; b->prepared < MIN(b->waiting, CONNECTING_AT_ONCE);)
+        prepare(&b->clients[b->prepared++]);
+    if (b->failure.status == ST_OK)
+        loop_run(&b->loop);
 }
 
 static void check_progress(struct timer *timer)
@@ -130,36 +186,42 @@ static void check_progress(struct timer *timer)
     timer_start(timer, PATIENCE_MS);
 }
 
-static void run_phase(struct bench *b, enum action write_action, uint64_t limit, uint64_t seconds)
+static void run_phase(struct bench *b, enum action action, uint64_t limit, uint64_t seconds)
 {
     const struct bench_options *o = b->options;
+    if (b->failure.status != ST_OK)
+        return;
     uint64_t began_us = b->began_us = clock_monotonic_us();
-    b->write_action = write_action;
+    b->action = action;
     b->issued = 0;
     b->limit = limit;
     b->deadline_us = seconds ? began_us + seconds * 1000000 : UINT64_MAX;
     b->results = (struct results){0};
-    for (uint64_t slot = 0; slot < o->in_flight; slot++)
-        for (uint64_t client = 0; client < o->connections; client++)
-            issue(&b->clients[client].slots[slot], began_us);
-    if (b->failure.status == ST_OK)
-        loop_run(&b->loop);
+    uint64_t slots = b->workload->watched     ? 1
+                     : action == ACTION_CHURN ? o->connections
+                                              : o->connections * o->in_flight;
+    for (uint64_t i = 0; i < slots; i++)
+        use_slot(&b->clients[i % o->connections].slots[i / o->connections], began_us);
+    loop_run(&b->loop);
     b->results.duration_us = clock_monotonic_us() - began_us;
 }
 
 static void run_workload(struct bench *b)
 {
     const struct bench_options *o = b->options;
-    if (strcmp(o->workload, "insert") == 0) {
+    const struct workload *w = b->workload;
+    if (w->action == ACTION_INSERT) {
         run_phase(b, ACTION_INSERT, o->keys, 0);
         return;
     }
-    if (!o->skip_load)
-        run_phase(b, ACTION_LOAD, o->keys, 0);
-    b->read_percent = strcmp(o->workload, "read") == 0    ? 100
-                      : strcmp(o->workload, "mixed") == 0 ? o->read_percent
-                                                          : 0;
-    run_phase(b, ACTION_OVERWRITE, o->operations ? o->operations : UINT64_MAX,
+    if (!o->skip_load && w->action != ACTION_CHURN)
+        run_phase(b, ACTION_LOAD, w->watched ? 1 : o->keys, 0);
+    if (w->watched && b->failure.status == ST_OK)
+        prepare_clients(b, b->driver->watch);
+    if (o->zipfian)
+        zipfian_init(&b->popularity, o->keys);
+    b->read_percent = w->mixes_reads ? o->read_percent : 0;
+    run_phase(b, w->action, o->operations ? o->operations : UINT64_MAX,
               o->operations ? 0 : o->seconds);
 }
 
@@ -174,20 +236,20 @@ enum status bench_run(struct bench *b)
     timer_init(&b->watchdog, &b->loop.scheduler, check_progress);
     timer_start(&b->watchdog, PATIENCE_MS);
     timer_init(&b->pacer, &b->loop.scheduler, wake_resting);
-    b->waiting = o->connections;
+    list_init(&b->resting);
     for (struct client *c = b->clients; c != b->clients + o->connections; c++) {
         c->bench = b;
         c->slots = xcalloc(o->in_flight, sizeof *c->slots);
         for (uint64_t i = 0; i < o->in_flight; i++)
             c->slots[i].client = c;
-        b->driver->connect(c);
     }
-    loop_run(&b->loop);
+    prepare_clients(b, b->driver->connect);
     run_workload(b);
     timer_stop(&b->watchdog);
     timer_stop(&b->pacer);
     for (uint64_t i = 0; i < o->connections; i++) {
-        b->driver->disconnect(&b->clients[i]);
+        if (b->clients[i].state)
+            b->driver->disconnect(&b->clients[i]);
         free(b->clients[i].slots);
     }
     loop_fini(&b->loop);

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import binary, run
+from harness.etcd import Client
 
 
 def bench(server, protocol, *flags):
@@ -22,3 +23,32 @@ def test_it_reports_each_workload_and_fails_on_a_wrong_value(serve, protocol):
         assert 0 < result["p50_us"] <= result["p99_us"] <= result["max_us"]
     done = bench(server, protocol, "--workload=read", "--skip-load", "--value-bytes=63")
     assert (done.returncode, "wrong reply for /b/" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("protocol", ["zk", "etcd"])
+def test_the_other_workloads_do_what_they_say(serve, protocol):
+    server = serve(protocol)
+    for workload in ("transaction", "list", "watch", "churn"):
+        done = bench(server, protocol, f"--workload={workload}", "--operations=40", "--json")
+        assert json.loads(done.stdout)["operations"] == 40
+    done = bench(server, protocol, "--workload=list", "--skip-load", "--keys=499")
+    assert (done.returncode, "wrong reply for /b/" in done.stderr) == (1, True)
+
+
+def test_zipfian_keys_are_as_popular_as_ycsb_has_them(serve):
+    server = serve("etcd")
+    bench(server, "etcd", "--workload=overwrite", "--zipfian", "--operations=20000")
+    with Client(server.ports["etcd"]) as etcd:
+        kvs = etcd.call("KV.Range", key=b"/b/", range_end=b"/b0").kvs
+    writes = sorted((kv.version - 1 for kv in kvs), reverse=True)
+    weights = [rank**-0.99 for rank in range(1, 501)]
+    for top in (1, 2, 50):
+        share = sum(weights[:top]) / sum(weights)
+        assert sum(writes[:top]) / 20000 == pytest.approx(share, rel=0.05)
+
+
+def test_the_floor(tmp_path):
+    floor = json.loads(run(binary("oxbridge-bench"), "floor", tmp_path).stdout)
+    assert floor.keys() == {"sync_us", "round_trip_us"} and not list(tmp_path.iterdir())
+    done = run(binary("oxbridge-bench"), "floor", tmp_path / "absent", check=False)
+    assert (done.returncode, "absent: No such file" in done.stderr) == (1, True)

@@ -1,0 +1,101 @@
+/* load ADDRESS reads|overwrites KEYS SECONDS
+ *
+ * A load from ZooKeeper's own C client, over the keys that `oxbridge-bench --workload=insert` has
+ * written. Each completion sends the next request. */
+#define THREADED
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+#include <zookeeper/zookeeper.h>
+
+enum {
+    CONNECTIONS = 16,
+    IN_FLIGHT = 128,
+    VALUE_BYTES = 64,
+    TIMEOUT_MS = 40000
+};
+
+static bool reads;
+static long keys;
+static char value[VALUE_BYTES];
+static atomic_long operations;
+static sem_t connected;
+
+static void require(bool condition, const char *failure)
+{
+    if (!condition) {
+        fprintf(stderr, "%s\n", failure);
+        _exit(1);
+    }
+}
+
+static void send_request(zhandle_t *session);
+
+static void written(int code, const struct Stat *stat, const void *session)
+{
+    require(code == ZOK, zerror(code));
+    require(stat->dataLength == VALUE_BYTES, "wrong reply");
+    operations++;
+    send_request((zhandle_t *)session);
+}
+
+static void was_read(int code, const char *data, int len, const struct Stat *stat,
+                     const void *session)
+{
+    (void)data;
+    require(code != ZOK || len == VALUE_BYTES, "wrong reply");
+    written(code, stat, session);
+}
+
+static void send_request(zhandle_t *session)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/b/%09ld", random() % keys);
+    int code = reads ? zoo_aget(session, path, 0, was_read, session)
+                     : zoo_aset(session, path, value, VALUE_BYTES, -1, written, session);
+    require(code == ZOK, zerror(code));
+}
+
+static void changed(zhandle_t *session, int type, int state, const char *path, void *context)
+{
+    (void)session, (void)type, (void)path, (void)context;
+    require(state == ZOO_CONNECTED_STATE, "the connection has been lost");
+    sem_post(&connected);
+}
+
+static double now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+int main(int argc, char **argv)
+{
+    require(argc == 5, "usage: load ADDRESS reads|overwrites KEYS SECONDS");
+    reads = strcmp(argv[2], "reads") == 0;
+    keys = strtol(argv[3], NULL, 10);
+    require(getrandom(value, sizeof value, 0) == sizeof value, "no random bytes");
+    zoo_set_debug_level(ZOO_LOG_LEVEL_ERROR);
+    sem_init(&connected, 0, 0);
+    zhandle_t *sessions[CONNECTIONS];
+    for (int i = 0; i < CONNECTIONS; i++) {
+        sessions[i] = zookeeper_init(argv[1], changed, TIMEOUT_MS, NULL, NULL, 0);
+        require(sessions[i] != NULL, "the address is not valid");
+        sem_wait(&connected);
+    }
+    double began_s = now_s();
+    for (int i = 0; i < CONNECTIONS * IN_FLIGHT; i++)
+        send_request(sessions[i % CONNECTIONS]);
+    sleep((unsigned)strtol(argv[4], NULL, 10));
+    long done = operations;
+    printf("{\"operations\":%ld,\"per_second\":%.0f}\n", done, (double)done / (now_s() - began_s));
+    fflush(stdout);
+    _exit(0); /* the client's threads are still sending */
+}
