@@ -54,7 +54,7 @@ enum status file_read_text(const char *path, size_t bytes_max, struct buf *out, 
     return ST_OK;
 }
 
-static bool sync_parent(const char *path)
+bool file_sync_parent(const char *path)
 {
     char *copy = xstrdup(path);
     int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -82,7 +82,8 @@ enum status file_replace(const char *path, struct slice bytes, struct error *err
     buf_printf(&name, "%s.new", path);
     const char *temporary = (const char *)name.data;
     enum status status = ST_OK;
-    if (!write_and_sync(temporary, bytes) || rename(temporary, path) != 0 || !sync_parent(path)) {
+    if (!write_and_sync(temporary, bytes) || rename(temporary, path) != 0 ||
+        !file_sync_parent(path)) {
         status = failed(err, "write", path);
         unlink(temporary);
     }
@@ -98,7 +99,7 @@ enum status file_make_directories(const char *path, struct error *err)
         if (path[end] != '/' && path[end] != '\0')
             continue;
         prefix[end] = '\0';
-        if (mkdir(prefix, 0700) == 0 ? !sync_parent(prefix) : errno != EEXIST)
+        if (mkdir(prefix, 0700) == 0 ? !file_sync_parent(prefix) : errno != EEXIST)
             status = failed(err, "create", prefix);
         prefix[end] = path[end];
     }

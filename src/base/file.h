@@ -12,6 +12,8 @@ enum status file_read_text(const char *path, size_t bytes_max, struct buf *out, 
 
 /* Durably, and so that a crash leaves either the old file or the new one. */
 enum status file_replace(const char *path, struct slice bytes, struct error *err);
+/* Makes a new name durable. On failure it sets errno. */
+bool file_sync_parent(const char *path);
 /* Durably, with any missing parents. */
 enum status file_make_directories(const char *path, struct error *err);
 

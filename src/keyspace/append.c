@@ -52,7 +52,8 @@ struct append *append_entry(struct keyspace *ks, const struct keyspace_entry *en
                                 .identity = slice_of_string(a->identity),
                                 .partition_key = ks->layout.partition,
                                 .deltas = &step,
-                                .delta_count = 1};
+                                .delta_count = 1,
+                                .transient = true};
     a->write.request.shard = journal_shard(ks);
     a->write.puts = &a->put;
     a->write.put_count = 1;

@@ -80,7 +80,8 @@ static void put_value(struct checkpoint_save *s, struct slice key, struct slice 
     s->put = (struct store_put){.key = key,
                                 .value = buf_slice(&s->value),
                                 .identity = s->ks->layout.identity_prefix,
-                                .partition_key = partition};
+                                .partition_key = partition,
+                                .transient = s->state == SAVE_CHUNKS};
     submit(s, store_route(s->ks->store, partition.len ? partition : key), 1, 0);
 }
 

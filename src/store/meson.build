@@ -4,6 +4,7 @@ sources += files(
   'embedded/filter.c',
   'embedded/reads.c',
   'embedded/shard.c',
+  'embedded/value_log.c',
   'embedded/worker.c',
   'embedded/writes.c',
   'keys.c',

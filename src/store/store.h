@@ -77,6 +77,11 @@ struct store_put {
      * with ST_CONFLICT if conditional. */
     const uint64_t *deltas;
     size_t delta_count;
+    /* A hint: the keys of its folder are written once, and deleted in that order. */
+    bool transient;
+    /* A hint to an exclusive store: the caller alone writes this record, so the old one need not be
+     * read. The put may then pass whatever it expects, count as a creation, and notify nobody. */
+    bool replaces;
 
     enum status status; /* ST_OK, ST_CONFLICT, ST_NO_SESSION; ST_INVALID past a stray key */
     struct store_version version;

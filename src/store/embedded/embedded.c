@@ -195,6 +195,7 @@ static enum status start_shard(struct embedded *e, uint32_t number, struct error
 {
     struct worker *w = &e->workers[number];
     shard_init(&w->shard, directory_shard_path(&e->directory, number), e->directory.sorting);
+    w->shard.logs_values = true;
     enum status status = shard_open(&w->shard, e->directory.fresh, clock_monotonic_ms());
     if (status == ST_OK)
         status = worker_start(w, err);

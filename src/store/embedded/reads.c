@@ -12,10 +12,14 @@ static void copy_record(struct shard *s, struct slice stored_key, struct slice b
                         bool with_value, struct arena *memory, struct store_record *out)
 {
     struct embedded_record record;
-    shard_decode(s, bytes, &record);
+    struct embedded_place place;
+    struct slice value = {0};
+    if (shard_decode(s, bytes, &record, &place) && with_value && !place.segment)
+        value = arena_dup(memory, record.value);
+    else if (with_value && s->failure.status == ST_OK)
+        value_log_read(&s->values, &place, memory, &value, &s->failure);
     *out = (struct store_record){.key = shard_user_key(s, memory, stored_key),
-                                 .value = with_value ? arena_dup(memory, record.value)
-                                                     : (struct slice){0},
+                                 .value = value,
                                  .version = {.id = record.version_id,
                                              .modifications = record.modifications,
                                              .created_ms = record.created_ms,
@@ -94,7 +98,8 @@ size_t shard_scan(struct shard *s, struct store_scan *scan, struct shard_cursor 
     /* LevelDB steps over a damaged block, so no chunk may go out unchecked. */
     char *message = NULL;
     leveldb_iter_get_error(at, &message);
-    return shard_failed(s, message) ? 0 : count;
+    shard_failed(s, message);
+    return s->failure.status == ST_OK ? count : 0;
 }
 
 void shard_end_scan(struct shard *s, struct shard_cursor *cursor)

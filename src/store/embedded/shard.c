@@ -10,6 +10,7 @@
 enum {
     WRITE_BUFFER_BYTES = 8 * MIB,
     CACHE_BYTES = 2 * MIB,
+    APPENDS_HELD_MAX = 256,
     OPEN_FILES_MAX = 200,
     SORTABLE_SLASH = 0xff,
     DEPTH_BYTES = 2,
@@ -28,7 +29,7 @@ void shard_init(struct shard *s, char *path, enum store_sorting sorting)
     leveldb_options_set_max_open_files(s->options, OPEN_FILES_MAX);
     leveldb_options_set_cache(s->options, s->cache);
     leveldb_options_set_filter_policy(s->options, s->filter);
-    /* Most bytes are journal entries, which are deleted within seconds. */
+    /* CPU is scarcer than disk, for data that fits in memory. */
     leveldb_options_set_compression(s->options, leveldb_no_compression);
     s->reading = leveldb_readoptions_create();
     leveldb_readoptions_set_verify_checksums(s->reading, 1);
@@ -54,13 +55,14 @@ static void close_database(struct shard *s)
     if (s->db)
         leveldb_close(s->db);
     s->db = NULL;
+    value_log_close(&s->values);
     shard_forget_group(s);
     shard_forget_caches(s);
 }
 
 void shard_fini(struct shard *s)
 {
-    if (s->db)
+    if (s->db && shard_commit(s) == ST_OK)
         directory_note_offset(s->path, s->meta.offset);
     close_database(s);
     leveldb_writebatch_destroy(s->batch);
@@ -111,11 +113,14 @@ static void load_meta(struct shard *s)
 {
     s->meta = (struct embedded_meta){.offset = -1};
     leveldb_iterator_t *at = shard_seek(s, META_KEY);
+    struct jute_reader in = {0};
     if (slice_equal(shard_key_at(at), META_KEY)) {
-        struct jute_reader in = jute_reader_of(shard_value_at(at), NULL);
+        in = jute_reader_of(shard_value_at(at), NULL);
         if (!embedded_meta_decode(&in, &s->meta))
             shard_fail_corrupt(s, "its counters cannot be read");
     }
+    if (s->logs_values && s->failure.status == ST_OK)
+        value_log_open(&s->values, s->path, in.rest, &s->failure);
     shard_end_seek(s, at);
     if (s->meta.offset < directory_noted_offset(s->path))
         shard_fail_corrupt(s, "writes that it held when it was last closed are missing");
@@ -131,8 +136,9 @@ enum status shard_open(struct shard *s, bool create, uint64_t now_ms)
         load_meta(s);
         shard_load_sessions(s, now_ms);
     }
-    shard_check(s);
-    return s->failure.status;
+    if (s->failure.status == ST_OK)
+        shard_replay_appends(s);
+    return shard_check(s) ? shard_commit(s) : s->failure.status;
 }
 
 static void compact(void *shard)
@@ -186,8 +192,11 @@ enum status shard_commit(struct shard *s)
 {
     if (s->db && s->batch_bytes) {
         trim_notifications(s);
+        if (s->failure.status == ST_OK)
+            value_log_sync(&s->values, false, &s->failure);
         s->value.len = 0;
         embedded_meta_encode(&s->value, &s->meta);
+        value_log_save(&s->values, &s->value);
         shard_put(s, META_KEY, buf_slice(&s->value));
         char *message = NULL;
         if (s->failure.status == ST_OK)
@@ -198,6 +207,22 @@ enum status shard_commit(struct shard *s)
     if (shard_check(s))
         start_compactor(s);
     return s->failure.status;
+}
+
+enum status shard_commit_appends(struct shard *s)
+{
+    if (s->append_count != s->write_count || s->append_count >= APPENDS_HELD_MAX ||
+        s->failure.status != ST_OK)
+        return shard_commit(s);
+    value_log_sync(&s->values, true, &s->failure);
+    shard_check(s);
+    return s->failure.status;
+}
+
+/* A scan may still come to a record that has been deleted. */
+bool shard_tidy(struct shard *s)
+{
+    return list_empty(&s->cursors) && value_log_tidy(&s->values);
 }
 
 struct slice shard_record_key(const struct shard *s, struct buf *out, struct slice key)
@@ -286,10 +311,12 @@ void shard_end_seek(struct shard *s, leveldb_iterator_t *iterator)
     leveldb_iter_destroy(iterator);
 }
 
-bool shard_decode(struct shard *s, struct slice bytes, struct embedded_record *record)
+bool shard_decode(struct shard *s, struct slice bytes, struct embedded_record *record,
+                  struct embedded_place *place)
 {
+    *place = (struct embedded_place){0};
     struct jute_reader in = jute_reader_of(bytes, NULL);
-    if (embedded_record_decode(&in, record))
+    if (embedded_record_decode(&in, record) && (!in.rest.len || embedded_place_decode(&in, place)))
         return true;
     shard_fail_corrupt(s, "a record cannot be read");
     return false;

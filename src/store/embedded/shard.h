@@ -2,8 +2,8 @@
  * and belongs to the shard's own thread.
  *
  * Writes gather in a group, which sees its own changes and becomes durable in one shard_commit.
- * Reads see only what is committed. After any failure LevelDB's log cannot be trusted, so the shard
- * closes, and must be opened again. */
+ * Reads see only what is committed, and no append since the last shard_commit. After any failure
+ * LevelDB's log cannot be trusted, so the shard closes, and must be opened again. */
 #pragma once
 
 #include <leveldb/c.h>
@@ -14,6 +14,7 @@
 #include "base/map.h"
 #include "protocols/embedded.jute.h"
 #include "store/backend.h"
+#include "store/embedded/value_log.h"
 
 enum {
     SHARD_NOTIFICATION_BYTES = 8 * MIB, /* kept for subscribers that resume */
@@ -37,6 +38,8 @@ struct shard_compactor {
 struct shard {
     char *path;
     enum store_sorting sorting;
+    bool logs_values; /* the owner may set it before opening */
+    struct value_log values;
     leveldb_t *db; /* NULL while closed */
     leveldb_options_t *options;
     leveldb_cache_t *cache;
@@ -56,6 +59,7 @@ struct shard {
     /* The group. */
     leveldb_writebatch_t *batch;
     size_t batch_bytes;
+    size_t write_count, append_count; /* the second to the value log's active segment */
     struct map changes;
     struct arena changes_memory;
     struct buf key, value, events;
@@ -75,6 +79,11 @@ void shard_fini(struct shard *s);
 enum status shard_open(struct shard *s, bool create, uint64_t now_ms);
 /* On failure nothing is known of the group's fate until the shard has been opened again. */
 enum status shard_commit(struct shard *s);
+/* The same if the group holds anything but a few appends. Those are made durable more cheaply, and
+ * stay in the group. */
+enum status shard_commit_appends(struct shard *s);
+/* Gives back some space, slowly enough to be done between other work. False if there is none. */
+bool shard_tidy(struct shard *s);
 
 /* Notes a message from LevelDB, if there is one, as the shard's failure, and frees it. */
 bool shard_failed(struct shard *s, char *message);
@@ -97,8 +106,9 @@ void shard_step_back(leveldb_iterator_t *iterator);
 struct slice shard_key_at(const leveldb_iterator_t *iterator);
 struct slice shard_value_at(const leveldb_iterator_t *iterator);
 void shard_end_seek(struct shard *s, leveldb_iterator_t *iterator);
-/* Fails the shard if the bytes are not a record. */
-bool shard_decode(struct shard *s, struct slice bytes, struct embedded_record *record);
+/* Fails the shard if the bytes are not a record. The segment is 0 if the value is in the record. */
+bool shard_decode(struct shard *s, struct slice bytes, struct embedded_record *record,
+                  struct embedded_place *place);
 
 /* writes.c: each of these adds one write to the group. */
 
@@ -109,6 +119,7 @@ void shard_expire_session(struct shard *s);
 
 void shard_writes_init(struct shard *s);
 void shard_load_sessions(struct shard *s, uint64_t now_ms);
+void shard_replay_appends(struct shard *s);
 void shard_forget_group(struct shard *s);
 void shard_forget_caches(struct shard *s);
 /* The greatest key below the sequence's limit, borrowed until the next call. */

@@ -29,10 +29,10 @@ static void finish(struct worker *w, struct job *job)
     mailbox_post(job);
 }
 
-static void commit(struct worker *w)
+static void commit(struct worker *w, enum status (*how)(struct shard *))
 {
     bool was_open = w->shard.db != NULL;
-    if (shard_commit(&w->shard) != ST_OK && was_open)
+    if (how(&w->shard) != ST_OK && was_open)
         log_error("%s", w->shard.failure.message);
     while (!list_empty(&w->group))
         finish(w, CONTAINER_OF(list_pop(&w->group), struct job, link));
@@ -69,7 +69,7 @@ static void run_request(struct worker *w, struct job *job)
 {
     struct store_request *request = job->request;
     if (request->kind != STORE_KIND_WRITE || w->shard.batch_bytes >= GROUP_BYTES_MAX)
-        commit(w);
+        commit(w, shard_commit);
     if (!ensure_open(w)) {
         finish(w, job);
         return;
@@ -173,12 +173,16 @@ static void work(void *worker)
             else
                 list_append(&w->parked, &job->link);
         }
-        commit(w);
-        while (time_to_expiry_ms(w) == 0) {
+        commit(w, list_empty(&w->parked) ? shard_commit_appends : shard_commit);
+        if (time_to_expiry_ms(w) == 0)
+            commit(w, shard_commit);
+        while (!w->shard.batch_bytes && time_to_expiry_ms(w) == 0) {
             shard_expire_session(&w->shard);
-            commit(w);
+            commit(w, shard_commit);
         }
         wake_parked(w);
+        if (shard_tidy(&w->shard))
+            worker_poke(w);
     }
     assert(list_empty(&jobs) && list_empty(&w->parked));
 }

@@ -15,6 +15,7 @@ struct change {
     struct slice stored_key;
     bool exists;
     struct embedded_record record; /* its numbers only */
+    struct embedded_place place;
 };
 
 struct session {
@@ -47,7 +48,7 @@ void shard_writes_init(struct shard *s)
 void shard_forget_group(struct shard *s)
 {
     leveldb_writebatch_clear(s->batch);
-    s->batch_bytes = 0;
+    s->batch_bytes = s->write_count = s->append_count = 0;
     map_fini(&s->changes);
     arena_reset(&s->changes_memory);
     buf_clear(&s->value, SCRATCH_BYTES_KEPT);
@@ -86,9 +87,16 @@ static struct change *load_change(struct shard *s, struct slice stored_key)
     char *bytes = leveldb_get(s->db, s->reading, (const char *)stored_key.data, stored_key.len,
                               &len, &message);
     if (!shard_failed(s, message) && bytes)
-        change->exists = shard_decode(s, slice_of(bytes, len), &change->record);
+        change->exists = shard_decode(s, slice_of(bytes, len), &change->record, &change->place);
     leveldb_free(bytes);
     return change;
+}
+
+/* For a key whose record, if it has one, leaves nothing to clean up. */
+static struct change *unread_change(struct shard *s, struct slice stored_key)
+{
+    struct change *change = map_get(&s->changes, stored_key);
+    return change ? change : add_change(s, stored_key);
 }
 
 static bool as_expected(const struct change *change, bool conditional, int64_t expected)
@@ -108,6 +116,8 @@ static void disown(struct shard *s, const struct change *change)
 {
     if (change->exists && change->record.session != NO_SESSION)
         shard_delete(s, ephemeral_key(s, change));
+    if (change->exists && change->place.segment)
+        value_log_forget(&s->values, &change->place);
 }
 
 static void notify(struct shard *s, enum store_change change, struct slice key, int64_t version_id,
@@ -123,6 +133,7 @@ static void end_write(struct shard *s)
     shard_put(s, key, buf_slice(&s->events));
     s->meta.notification_bytes += (int64_t)(key.len + s->events.len);
     s->events.len = 0;
+    s->write_count++;
 }
 
 /* Only a key that starts with a sequence's prefix can change its tail. */
@@ -177,11 +188,12 @@ struct slice shard_sequence_tail(struct shard *s, struct slice prefix)
 }
 
 static void write_record(struct shard *s, struct change *change, struct store_put *put,
-                         struct slice key, int64_t wall_ms)
+                         struct slice key, int64_t wall_ms, struct embedded_place place)
 {
     bool existed = change->exists;
     disown(s, change);
     change->exists = true;
+    change->place = place;
     struct embedded_record *record = &change->record;
     *record = (struct embedded_record){.version_id = s->meta.next_version_id++,
                                        .modifications = existed ? record->modifications + 1 : 0,
@@ -189,13 +201,17 @@ static void write_record(struct shard *s, struct change *change, struct store_pu
                                        .modified_ms = wall_ms,
                                        .session = put->ephemeral ? put->session : NO_SESSION,
                                        .identity = put->identity,
-                                       .value = put->value};
+                                       .value = place.segment ? SLICE("") : put->value};
     s->value.len = 0;
     embedded_record_encode(&s->value, record);
+    if (place.segment)
+        embedded_place_encode(&s->value, &place);
     shard_put(s, change->stored_key, buf_slice(&s->value));
     if (put->ephemeral)
         shard_put(s, ephemeral_key(s, change), SLICE(""));
-    notify(s, existed ? STORE_MODIFIED : STORE_CREATED, key, record->version_id, (struct slice){0});
+    if (!put->replaces)
+        notify(s, existed ? STORE_MODIFIED : STORE_CREATED, key, record->version_id,
+               (struct slice){0});
     put->status = ST_OK;
     put->version = (struct store_version){.id = record->version_id,
                                           .modifications = record->modifications,
@@ -206,35 +222,68 @@ static void write_record(struct shard *s, struct change *change, struct store_pu
                                           .identity = put->identity};
 }
 
-static void put_in_sequence(struct shard *s, struct store_put *put, struct arena *memory,
+static struct embedded_place log_value(struct shard *s, const struct store_put *put,
+                                       struct slice key, int64_t wall_ms)
+{
+    if (!s->logs_values || !put->transient || put->ephemeral)
+        return (struct embedded_place){0};
+    struct embedded_logged logged = {key, put->identity, wall_ms, put->value};
+    return value_log_add(&s->values, &logged, put->delta_count > 0);
+}
+
+static void replay_append(void *shard, const struct embedded_logged *logged,
+                          const struct embedded_place *place)
+{
+    struct shard *s = shard;
+    write_record(s, load_change(s, shard_record_key(s, &s->key, logged->key)),
+                 &(struct store_put){.identity = logged->identity}, logged->key, logged->wall_ms,
+                 *place);
+    end_write(s);
+}
+
+void shard_replay_appends(struct shard *s)
+{
+    value_log_replay(&s->values, replay_append, s, &s->failure);
+}
+
+/* Whether it has gone to the value log's active segment. */
+static bool put_in_sequence(struct shard *s, struct store_put *put, struct arena *memory,
                             int64_t wall_ms)
 {
     struct shard_sequence *sequence = find_sequence(s, put->key);
     s->value.len = 0;
     if (!store_next_sequence_key(&s->value, put, buf_slice(&sequence->greatest))) {
         put->status = ST_INVALID;
-        return;
+        return false;
     }
     struct slice key = put->sequence_key = arena_dup(memory, buf_slice(&s->value));
     buf_set(&sequence->greatest, key);
     forget_sequences(s, key, sequence);
-    write_record(s, load_change(s, shard_record_key(s, &s->key, key)), put, key, wall_ms);
+    struct embedded_place place = log_value(s, put, key, wall_ms);
+    struct slice stored_key = shard_record_key(s, &s->key, key);
+    write_record(s, place.segment ? unread_change(s, stored_key) : load_change(s, stored_key), put,
+                 key, wall_ms, place);
+    return place.segment && place.segment == s->values.active;
 }
 
-static void apply_put(struct shard *s, struct store_put *put, struct arena *memory, int64_t wall_ms)
+static bool apply_put(struct shard *s, struct store_put *put, struct arena *memory, int64_t wall_ms)
 {
-    struct change *change =
-        put->delta_count ? NULL : load_change(s, shard_record_key(s, &s->key, put->key));
-    if (change ? !as_expected(change, put->conditional, put->expected_version) : put->conditional) {
+    bool unchecked = put->replaces && !s->sessions.count; /* so the old one is not ephemeral */
+    struct change *change = put->delta_count ? NULL
+                            : unchecked ? unread_change(s, shard_record_key(s, &s->key, put->key))
+                                        : load_change(s, shard_record_key(s, &s->key, put->key));
+    if (change ? !as_expected(change, put->conditional && !unchecked, put->expected_version)
+               : put->conditional) {
         put->status = ST_CONFLICT;
     } else if (put->ephemeral && !find_session(s, put->session)) {
         put->status = ST_NO_SESSION;
     } else if (change) {
         forget_sequences(s, put->key, NULL);
-        write_record(s, change, put, put->key, wall_ms);
+        write_record(s, change, put, put->key, wall_ms, log_value(s, put, put->key, wall_ms));
     } else {
-        put_in_sequence(s, put, memory, wall_ms);
+        return put_in_sequence(s, put, memory, wall_ms);
     }
+    return false;
 }
 
 static struct slice remove_record(struct shard *s, struct change *change)
@@ -272,7 +321,7 @@ static void apply_range(struct shard *s, const struct store_range *range)
         bytes += shard_value_at(at).len;
         if (!map_get(&s->changes, shard_key_at(at))) {
             struct change *found = add_change(s, shard_key_at(at));
-            found->exists = shard_decode(s, shard_value_at(at), &found->record);
+            found->exists = shard_decode(s, shard_value_at(at), &found->record, &found->place);
         }
     }
     shard_end_seek(s, at);
@@ -289,8 +338,9 @@ static void apply_range(struct shard *s, const struct store_range *range)
 
 void shard_write(struct shard *s, struct store_write *write, int64_t wall_ms)
 {
+    bool single = write->put_count == 1 && !write->delete_count && !write->range_count;
     for (size_t i = 0; i < write->put_count; i++)
-        apply_put(s, &write->puts[i], &write->request.memory, wall_ms);
+        s->append_count += apply_put(s, &write->puts[i], &write->request.memory, wall_ms) && single;
     for (size_t i = 0; i < write->delete_count; i++)
         apply_delete(s, &write->deletes[i]);
     for (size_t i = 0; i < write->range_count; i++)

@@ -11,6 +11,7 @@ from harness import EmbeddedStore, Oxbridge, Process, binary, jute
 from harness.load import EtcdWriter, ZooKeeperWriter
 
 pytestmark = pytest.mark.heavy
+SECTOR = 512
 
 
 class Machine:
@@ -20,7 +21,7 @@ class Machine:
         self.server = Oxbridge(
             self.store, directory / "oxbridge.log", ("zk", "etcd"), checkpoint_bytes=4096
         )
-        self.bytes_dropped = 0
+        self.bytes_dropped = self.bytes_overwritten = 0
 
     def files(self):
         return [path for path in self.store.directory.rglob("*") if path.is_file()]
@@ -31,6 +32,8 @@ class Machine:
         synced = {path.stat().st_ino: path.stat().st_size for path in self.files()}
         for path in self.files():
             (self.notes / str(path.stat().st_ino)).hardlink_to(path)
+            if path.suffix == ".values":
+                shutil.copy(path, self.notes / f"{path.stat().st_ino}.copy")
         env = {
             "LD_PRELOAD": str(binary("tests/libpower-loss.so")),
             "ASAN_OPTIONS": "verify_asan_link_order=0",
@@ -53,7 +56,19 @@ class Machine:
             kept = self.rng.choice((least, least, self.rng.randint(least, size)))
             os.truncate(path, kept if honest or path.suffix != ".log" else 0)
             self.bytes_dropped += size - kept
+            if (copy := self.notes / f"{path.stat().st_ino}.copy").exists():
+                self.lose_sectors(path, copy.read_bytes())
         shutil.rmtree(self.notes)
+
+    def lose_sectors(self, path, synced):
+        """Each that has been overwritten since the last sync may be as it was then."""
+        data = bytearray(path.read_bytes())
+        for start in range(0, min(len(data), len(synced)), SECTOR):
+            end = min(start + SECTOR, len(data), len(synced))
+            if data[start:end] != synced[start:end] and self.rng.random() < 0.5:
+                data[start:end] = synced[start:end]
+                self.bytes_overwritten += end - start
+        path.write_bytes(data)
 
     @contextlib.contextmanager
     def running(self):
@@ -85,6 +100,7 @@ def test_no_acknowledged_write_is_lost(tmp_path, seed, soak):
         machine.check(writers)
     acknowledged = sum(writer.acknowledged for writer in writers)
     print(f"{2 * cuts} cuts, {acknowledged} writes, {machine.bytes_dropped} bytes dropped")
+    assert machine.bytes_overwritten or not soak
     assert all(writer.acknowledged for writer in writers) and machine.bytes_dropped
     with machine.running():
         machine.server.wait_for_records()

@@ -1,4 +1,5 @@
 unit_tests += {'store': files(
   'test_conformance.c',
   'test_embedded.c',
+  'test_value_log.c',
 )}
