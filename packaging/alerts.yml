@@ -71,12 +71,12 @@ groups:
           description: Its clients read old data. Check its load and its link to the sequencer.
 
       - alert: OxbridgeRecordsBehind
-        expr: oxbridge_record_lag_seconds > 15
+        expr: oxbridge_record_lag_seconds > 27
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The records of {{ $labels.keyspace }} are {{ $value | humanizeDuration }} behind"
-          description: Native clients read old values. Writers are slowed from two thirds of
+          description: Native clients read old values. Writers are slowed from nine tenths of
             --record-lag-ms.
 
       - alert: OxbridgeRecordsRepaired

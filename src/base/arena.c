@@ -15,7 +15,7 @@
 #endif
 
 enum {
-    FIRST_BLOCK_BYTES = 1000,
+    FIRST_BLOCK_BYTES = 1520, /* enough for a small gRPC call */
     GROWN_BLOCK_BYTES_MAX = 64 * KIB
 };
 

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "base/memory.h"
+#include "base/util.h"
 
 enum {
     LEAST_CAPACITY = 4
@@ -60,6 +61,21 @@ void *map_get_hashed(const struct map *m, struct slice key, uint64_t hash)
     size_t mask = m->capacity - 1;
     for (size_t i = (uint32_t)hash & mask; m->slots[i].item; i = (i + 1) & mask)
         if (m->slots[i].hash == (uint32_t)hash && slice_equal(m->key_of(m->slots[i].item), key))
+            return m->slots[i].item;
+    return NULL;
+}
+
+void map_prefetch(const struct map *m, uint64_t hash)
+{
+    if (m->count)
+        prefetch(&m->slots[(uint32_t)hash & (m->capacity - 1)], 2 * sizeof *m->slots);
+}
+
+void *map_guess(const struct map *m, uint64_t hash)
+{
+    size_t mask = m->capacity - 1;
+    for (size_t i = (uint32_t)hash & mask; m->count && m->slots[i].item; i = (i + 1) & mask)
+        if (m->slots[i].hash == (uint32_t)hash)
             return m->slots[i].item;
     return NULL;
 }

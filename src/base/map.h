@@ -34,6 +34,10 @@ void *map_get_hashed(const struct map *m, struct slice key, uint64_t hash);
 void map_add_hashed(struct map *m, void *item, uint64_t hash);
 void map_remove_hashed(struct map *m, const void *item, uint64_t hash);
 
+/* For prefetching. The second touches no item, so what it finds is only likely to be the one. */
+void map_prefetch(const struct map *m, uint64_t hash);
+void *map_guess(const struct map *m, uint64_t hash);
+
 /* The next item from `*position`, which starts at 0; NULL at the end. */
 void *map_next(const struct map *m, size_t *position);
 

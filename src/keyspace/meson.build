@@ -2,6 +2,7 @@ sources += files(
   'advice.c',
   'append.c',
   'audit.c',
+  'backlog.c',
   'backup.c',
   'checkpoint_load.c',
   'checkpoint_save.c',

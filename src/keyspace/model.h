@@ -104,7 +104,7 @@ struct model_ops {
     enum status (*load)(struct model *, struct slice items, struct error *);
     enum status (*load_end)(struct model *, struct error *);
 
-    /* The applied value that a node's record should hold, borrowed until the model is next called;
+    /* The applied value that a node's record should hold, borrowed until the model next changes;
      * false if there should be no record. */
     bool (*value)(const struct model *, const struct record *, struct slice *value);
 

@@ -1,5 +1,6 @@
-/* The projector's backlog and pace. A record costs the store far more than a journalled write does,
- * so while clients are writing it mostly rests, and their overwrites coalesce. */
+/* The projector's pace. A record costs the store far more than a journalled write does, so while
+ * clients are writing it mostly rests, and their overwrites coalesce. It goes by a forecast: the
+ * longest that any change will have waited, if it works without rest from now on. */
 #include "keyspace/projector.h"
 
 #include <inttypes.h>
@@ -9,9 +10,14 @@
 
 enum {
     GATHER_MS = 20,
-    SORTED_AT_ONCE = 32768, /* about 10 ms of the event loop */
     REST_PER_WORK = 7,
     REST_MS_MAX = 100,
+    ROUNDS_REMEMBERED = 128,
+    /* Parts of the lag limit. */
+    GENERATION_PERCENT = 10,
+    RESTLESS_PERCENT = 70,
+    KEEPING_UP_PERCENT = 80,
+    SLOWING_PERCENT = 90,
     REPAIRS_LOGGED = 20, /* and then each thousandth */
 };
 
@@ -20,10 +26,21 @@ static struct table *table_of(const struct projector *p)
     return &p->ks->model->table;
 }
 
-static int compare_records(const void *a, const void *b)
+static bool has_reached(const struct projector *p, int64_t since_ms, uint64_t now_ms,
+                        uint64_t percent)
 {
-    return slice_compare(record_key(*(struct record *const *)a),
-                         record_key(*(struct record *const *)b));
+    return since_ms <= (int64_t)now_ms - (int64_t)(p->ks->config.record_lag_ms * percent / 100);
+}
+
+static void update_forecast(struct projector *p)
+{
+    double key_us = p->recent_keys ? p->recent_ms * 1000 / p->recent_keys : 0;
+    size_t newest = table_of(p)->dirty.count;
+    p->origin_ms = backlog_origin_ms(&p->backlog, key_us);
+    if (newest && p->dirty_since_ms)
+        p->origin_ms =
+            MIN(p->origin_ms, (int64_t)p->dirty_since_ms -
+                                  (int64_t)((double)(p->backlog.count + newest) * key_us / 1000));
 }
 
 bool projector_has_rights(const struct keyspace *ks)
@@ -37,61 +54,64 @@ static void work(struct timer *timer)
 {
     struct projector *p = CONTAINER_OF(timer, struct projector, timer);
     struct record_list *dirty = &table_of(p)->dirty;
+    uint64_t now_ms = keyspace_now_ms(p->ks);
     /* With no client waiting, all keys can be gathered and sorted, which the store takes faster. */
-    bool in_bulk = keyspace_is_offline(p->ks);
-    if (in_bulk && p->audit) {
+    if (keyspace_is_offline(p->ks) && p->audit) {
         timer_start(timer, 1);
         return;
     }
-    if (p->taken == p->sweep.count) {
-        free(p->sweep.items);
-        p->sweep = *dirty;
-        *dirty = (struct record_list){0};
-        p->taken = p->sorted = 0;
-        p->sweep_since_ms = p->dirty_since_ms ? p->dirty_since_ms : keyspace_now_ms(p->ks);
-        p->dirty_since_ms = 0;
+    uint64_t since_ms = p->dirty_since_ms ? p->dirty_since_ms : now_ms;
+    if (dirty->count &&
+        (!p->backlog.count || has_reached(p, (int64_t)since_ms, now_ms, GENERATION_PERCENT))) {
+        backlog_add(&p->backlog, dirty, since_ms);
     }
-    if (p->taken == p->sweep.count)
+    if (!dirty->count)
+        p->dirty_since_ms = 0;
+    if (!p->backlog.count)
         return;
     if (!projector_has_rights(p->ks)) {
         timer_start(timer, GATHER_MS);
-        return;
+    } else if (!backlog_sort(&p->backlog)) {
+        timer_start(timer, 0);
+    } else {
+        p->round_since_ms = (uint64_t)backlog_origin_ms(&p->backlog, 0);
+        round_start(p);
     }
-    if (p->taken == p->sorted) {
-        p->sorted = in_bulk ? p->sweep.count : MIN(p->sweep.count, p->taken + SORTED_AT_ONCE);
-        qsort(p->sweep.items + p->taken, p->sorted - p->taken, sizeof(struct record *),
-              compare_records);
-    }
-    round_start(p);
 }
 
 static void on_dirty(struct task *task)
 {
     struct projector *p = CONTAINER_OF(task, struct projector, on_dirty);
-    if (!p->dirty_since_ms && table_of(p)->dirty.count)
+    if (!p->dirty_since_ms && table_of(p)->dirty.count) {
         p->dirty_since_ms = keyspace_now_ms(p->ks);
+        p->origin_ms = MIN(p->origin_ms, (int64_t)p->dirty_since_ms);
+    }
     if (!p->round && !timer_running(&p->timer))
         timer_start(&p->timer, p->hurried ? 0 : GATHER_MS);
 }
 
-void projector_round_ended(struct projector *p, size_t size, uint64_t duration_ms, bool busy,
-                           bool failed)
+void projector_round_ended(struct projector *p, struct round_outcome round)
 {
-    struct keyspace *ks = p->ks;
-    uint64_t rest_ms = p->taken == p->sweep.count ? GATHER_MS : 0;
-    if (busy)
-        rest_ms = MIN(rest_ms + (duration_ms + 1) * REST_PER_WORK, REST_MS_MAX);
-    if (p->hurried || projector_lag_ms(ks) > ks->config.record_lag_ms / 3)
-        rest_ms = 0;
-    if (failed) {
-        rest_ms = RETRY_MS;
+    if (round.failed) {
         /* Its keys are dirty again, and no younger. */
-        p->dirty_since_ms = p->sweep_since_ms;
+        p->dirty_since_ms = p->round_since_ms;
     } else {
-        p->write_credit = size / 2 + 1;
-        task_post(&ks->dispatch);
+        p->write_credit = round.size / 2 + 1;
+        task_post(&p->ks->dispatch);
     }
-    timer_start(&p->timer, rest_ms);
+    /* A small round's time is mostly that of one sync, which says nothing of the pace. */
+    if (round.full && !round.failed) {
+        p->recent_ms += (double)round.duration_ms - p->recent_ms / ROUNDS_REMEMBERED;
+        p->recent_keys += (double)round.size - p->recent_keys / ROUNDS_REMEMBERED;
+    }
+    update_forecast(p);
+    p->yielding = round.busy && !p->hurried && projector_keeps_up(p->ks);
+    uint64_t rest_ms = p->backlog.count ? 0 : GATHER_MS;
+    if (round.busy)
+        rest_ms = MIN(rest_ms + (round.duration_ms + 1) * REST_PER_WORK, REST_MS_MAX);
+    if (p->hurried || has_reached(p, p->origin_ms, keyspace_now_ms(p->ks), RESTLESS_PERCENT))
+        rest_ms = 0;
+    timer_start(&p->timer, round.failed ? RETRY_MS : rest_ms);
 }
 
 uint64_t projector_backlog(const struct keyspace *ks)
@@ -99,8 +119,7 @@ uint64_t projector_backlog(const struct keyspace *ks)
     const struct projector *p = ks->projector;
     if (!p)
         return 0;
-    return table_of(p)->dirty.count + p->sweep.count - p->taken + round_size(p) +
-           (p->audit != NULL);
+    return table_of(p)->dirty.count + p->backlog.count + round_size(p) + (p->audit != NULL);
 }
 
 uint64_t projector_lag_ms(const struct keyspace *ks)
@@ -108,15 +127,25 @@ uint64_t projector_lag_ms(const struct keyspace *ks)
     const struct projector *p = ks->projector;
     if (!p)
         return 0;
-    uint64_t since_ms =
-        p->round || p->taken < p->sweep.count ? p->sweep_since_ms : p->dirty_since_ms;
-    return since_ms ? keyspace_now_ms(ks) - since_ms : 0;
+    uint64_t now_ms = keyspace_now_ms(ks);
+    uint64_t since_ms = MIN((uint64_t)backlog_origin_ms(&p->backlog, 0), now_ms);
+    if (p->round)
+        since_ms = MIN(since_ms, p->round_since_ms);
+    if (p->dirty_since_ms)
+        since_ms = MIN(since_ms, p->dirty_since_ms);
+    return now_ms - since_ms;
 }
 
-bool projector_admits_write(struct keyspace *ks)
+bool projector_keeps_up(const struct keyspace *ks)
+{
+    const struct projector *p = ks->projector;
+    return !p || !has_reached(p, p->origin_ms, keyspace_now_ms(ks), KEEPING_UP_PERCENT);
+}
+
+bool projector_admits_write(struct keyspace *ks, uint64_t now_ms)
 {
     struct projector *p = ks->projector;
-    if (projector_lag_ms(ks) < ks->config.record_lag_ms / 3 * 2)
+    if (!has_reached(p, p->origin_ms, now_ms, SLOWING_PERCENT))
         return true;
     if (!p->write_credit)
         return false;
@@ -156,6 +185,7 @@ void projector_start(struct keyspace *ks)
 {
     struct projector *p = ks->projector = xcalloc(1, sizeof *p);
     p->ks = ks;
+    p->origin_ms = INT64_MAX;
     p->identity = arena_printf(&p->memory, "%.*s%" PRId64, SLICE_ARG(ks->layout.identity_prefix),
                                ks->position.epoch);
     task_init(&p->on_dirty, ks->scheduler, on_dirty);
@@ -166,14 +196,6 @@ void projector_start(struct keyspace *ks)
         feed_start(p);
 }
 
-static void release_list(struct table *table, struct record_list *list, size_t first)
-{
-    for (size_t i = first; i < list->count; i++)
-        table_release(table, list->items[i], RECORD_HELD_DIRTY);
-    free(list->items);
-    *list = (struct record_list){0};
-}
-
 void projector_abandon(struct keyspace *ks)
 {
     struct projector *p = ks->projector;
@@ -182,8 +204,9 @@ void projector_abandon(struct keyspace *ks)
     audit_abandon(p);
     round_abandon(p);
     table->on_dirty = NULL;
-    release_list(table, &p->sweep, p->taken);
-    release_list(table, &table->dirty, 0);
+    if (table->dirty.count)
+        backlog_add(&p->backlog, &table->dirty, 0);
+    backlog_fini(&p->backlog, table);
     task_cancel(&p->on_dirty);
     timer_stop(&p->timer);
     arena_fini(&p->memory);

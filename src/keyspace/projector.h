@@ -1,6 +1,7 @@
 /* Copies each changed key to its record, in the background, while this proxy leads. */
 #pragma once
 
+#include "keyspace/backlog.h"
 #include "keyspace/core.h"
 
 enum {
@@ -14,13 +15,13 @@ struct projector {
     struct task on_dirty;
     struct timer timer;
     bool hurried;
+    bool yielding; /* to clients' writes, by small rounds */
 
-    /* The dirty keys that are being worked through, sorted up to `sorted`. */
-    struct record_list sweep;
-    size_t taken;
-    size_t sorted;
-    uint64_t sweep_since_ms; /* when the oldest of them changed */
-    uint64_t dirty_since_ms; /* the same for the table's list */
+    struct backlog backlog;
+    uint64_t dirty_since_ms;       /* when the oldest key of the table's list changed */
+    uint64_t round_since_ms;       /* the same for the round */
+    double recent_ms, recent_keys; /* of full rounds, each of which weighs less than the next */
+    int64_t origin_ms;             /* the lag is forecast to reach the time since this */
 
     struct round *round;
     uint64_t write_credit;
@@ -44,7 +45,9 @@ bool projector_has_rights(const struct keyspace *ks);
 uint64_t projector_backlog(const struct keyspace *ks);
 uint64_t projector_lag_ms(const struct keyspace *ks);
 /* Near the lag limit, writers get only a share of the projector's own pace. */
-bool projector_admits_write(struct keyspace *ks);
+bool projector_admits_write(struct keyspace *ks, uint64_t now_ms);
+/* Whether there is room for writes that can wait, short of slowing those that cannot. */
+bool projector_keeps_up(const struct keyspace *ks);
 
 /* Has the key's record read, and mended if it is wrong. */
 void projector_inspect(struct projector *p, struct slice key);
@@ -55,14 +58,22 @@ bool projector_wrote(const struct projector *p, const struct store_version *vers
 
 /* round.c: one batch of keys, read and written on all shards at once. */
 
-/* Takes keys from the sweep. */
+/* Takes keys from the backlog. */
 void round_start(struct projector *p);
 void round_abandon(struct projector *p);
 size_t round_size(const struct projector *p);
 /* The store has told of a change to a key of this round, which may be the round's own. */
 void round_heard(struct projector *p, struct record *r, int64_t version_id);
-void projector_round_ended(struct projector *p, size_t size, uint64_t duration_ms, bool busy,
-                           bool failed);
+
+struct round_outcome {
+    size_t size;
+    uint64_t duration_ms;
+    bool full;
+    bool busy; /* clients have written meanwhile */
+    bool failed;
+};
+
+void projector_round_ended(struct projector *p, struct round_outcome round);
 
 /* audit.c: compares every record with memory. Starting it again starts it from the beginning. */
 

@@ -5,6 +5,8 @@
 
 enum {
     ROUND_RECORDS_PER_SHARD = 500,
+    /* A journal entry waits for the records that reached its shard before it. */
+    YIELDING_RECORDS_PER_SHARD = 125,
     ROUND_BYTES = 2 * MIB
 };
 
@@ -36,6 +38,7 @@ struct round {
     struct arena memory;
     struct slot *slots;
     size_t slot_count;
+    bool full;
     struct part *parts;
     uint32_t part_count;
     uint32_t parts_running;
@@ -94,8 +97,10 @@ static void conclude(struct round *round)
     }
     round_abandon(p);
     bool failed = round->failure.status != ST_OK;
-    projector_round_ended(p, round->slot_count, keyspace_now_ms(ks) - round->began_ms,
-                          ks->transactions > round->transactions_before, failed);
+    projector_round_ended(
+        p,
+        (struct round_outcome){round->slot_count, keyspace_now_ms(ks) - round->began_ms,
+                               round->full, ks->transactions > round->transactions_before, failed});
     if (failed)
         keyspace_survives(ks, &round->failure);
 }
@@ -166,7 +171,8 @@ static void write_part(struct part *part)
                                    .value = slot->value,
                                    .conditional = true,
                                    .expected_version = expected,
-                                   .identity = identity};
+                                   .identity = identity,
+                                   .replaces = p->ks->store->exclusive && !p->feed};
         } else {
             part->delete_slots[write->delete_count] = slot;
             write->deletes[write->delete_count++] = (struct store_delete){
@@ -232,10 +238,12 @@ static void start_part(struct part *part)
 static void take_slots(struct round *round, struct projector *p)
 {
     struct keyspace *ks = p->ks;
-    size_t limit = MIN(p->sorted - p->taken, (size_t)ROUND_RECORDS_PER_SHARD * round->part_count);
+    size_t per_shard = p->yielding ? YIELDING_RECORDS_PER_SHARD : ROUND_RECORDS_PER_SHARD;
+    size_t limit = MIN(p->backlog.count, per_shard * round->part_count);
     round->slots = arena_calloc(&round->memory, limit, sizeof *round->slots);
-    for (size_t bytes = 0, end = p->taken + limit; p->taken < end && bytes < ROUND_BYTES;) {
-        struct record *r = p->sweep.items[p->taken++];
+    struct record *r = NULL;
+    for (size_t taken = 0, bytes = 0;
+         taken < limit && bytes < ROUND_BYTES && (r = backlog_take(&p->backlog)); taken++) {
         if (sharing_prefix_of(ks, record_key(r))) {
             table_release(&ks->model->table, r, RECORD_HELD_DIRTY);
             continue;
@@ -247,10 +255,14 @@ static void take_slots(struct round *round, struct projector *p)
         slot->place = placement_of(ks, &round->memory, record_key(r));
         slot->exists = ks->model->ops->value(ks->model, r, &slot->value);
         if (slot->exists)
-            slot->value = arena_dup(&round->memory, slot->value);
+            prefetch(slot->value.data, MIN(slot->value.len, CACHE_LINE_BYTES));
         round->parts[slot->place.shard].slot_count++;
         bytes += slot->place.key.len + slot->value.len;
     }
+    for (struct slot *slot = round->slots; slot != round->slots + round->slot_count; slot++)
+        if (slot->exists)
+            slot->value = arena_dup(&round->memory, slot->value);
+    round->full = r && p->backlog.count;
 }
 
 void round_start(struct projector *p)

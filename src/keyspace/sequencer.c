@@ -264,7 +264,7 @@ static void evaluate_lane(struct keyspace *ks, struct batch *b, enum lane lane,
                           struct model_time now)
 {
     while (!list_empty(&ks->queue[lane]) && has_room(b) && gate_admits(ks, lane) &&
-           (lane == LANE_URGENT || projector_admits_write(ks))) {
+           (lane == LANE_URGENT || projector_admits_write(ks, now.monotonic_ms))) {
         struct proposal *p = proposal_at(list_pop(&ks->queue[lane]));
         decide(ks, b, p, p->command, now);
     }

@@ -77,7 +77,7 @@ bool keyspace_has_room_for_effects(const struct keyspace *ks)
 
 bool keyspace_records_keep_up(const struct keyspace *ks)
 {
-    return projector_lag_ms(ks) < ks->config.record_lag_ms / 2;
+    return projector_keeps_up(ks);
 }
 
 void keyspace_restart_deadlines(struct keyspace *ks)

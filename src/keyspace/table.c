@@ -42,6 +42,20 @@ struct record *table_find(const struct table *t, struct slice key)
     return map_get_hashed(&t->segments[segment_of(hash)], key, hash);
 }
 
+void table_warm(const struct table *t, const struct slice *keys, size_t count,
+                const struct record **likely)
+{
+    uint64_t hashes[TABLE_WARMED_MAX];
+    assert(count <= TABLE_WARMED_MAX);
+    for (size_t i = 0; i < count; i++) {
+        hashes[i] = map_hash(t->seed, keys[i]);
+        map_prefetch(&t->segments[segment_of(hashes[i])], hashes[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        if ((likely[i] = map_guess(&t->segments[segment_of(hashes[i])], hashes[i])))
+            prefetch(likely[i], t->node_size + MIN(keys[i].len, CACHE_LINE_BYTES));
+}
+
 struct record *table_hold(struct table *t, struct slice key, enum record_holder holder)
 {
     uint64_t hash = map_hash(t->seed, key);

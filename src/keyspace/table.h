@@ -12,7 +12,8 @@
 #include "base/scheduler.h"
 
 enum {
-    TABLE_SEGMENTS = 1024
+    TABLE_SEGMENTS = 1024,
+    TABLE_WARMED_MAX = 16
 };
 
 enum record_holder {
@@ -52,6 +53,10 @@ void table_fini(struct table *t);
 
 /* NULL if absent. */
 struct record *table_find(const struct table *t, struct slice key);
+/* Finding a key in a large table is mostly waiting for memory, which can be done for several at
+ * once. Brings their nodes into the cache, and gives for each the likely one, or NULL. */
+void table_warm(const struct table *t, const struct slice *keys, size_t count,
+                const struct record **likely);
 /* Finds the node or adds one, with the model's fields zeroed, and makes `holder` hold it. */
 struct record *table_hold(struct table *t, struct slice key, enum record_holder holder);
 /* May free the node. The model must leave its fields as table_hold made them. */

@@ -1,4 +1,5 @@
 unit_tests += {'keyspace': simulated_cluster + files(
+  'test_backlog.c',
   'test_formats.c',
   'test_import.c',
   'test_proxies.c',
