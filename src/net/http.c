@@ -6,7 +6,7 @@
 #include "net/http_internal.h"
 
 enum {
-    FIRST_HEADERS = 16
+    FIRST_HEADERS = 12
 };
 
 struct http_server {
@@ -15,6 +15,7 @@ struct http_server {
     struct list peers;
     size_t peer_count;
     void (*requested)(void *context, struct http_exchange *);
+    void (*foresee)(void *context, const struct slice *bodies, size_t count);
     void *context;
 };
 
@@ -53,8 +54,9 @@ bool http_exchange_add_header(struct http_exchange *e, struct slice name, struct
         slice_copy(e->headers, earlier);
     }
     uint8_t *text = arena_alloc(&e->memory, name.len + value.len);
-    for (size_t i = 0; i < name.len; i++)
-        text[i] = (uint8_t)tolower(name.data[i]);
+    slice_copy(text, name);
+    for (size_t i = 0; !e->stream && i < name.len; i++) /* HTTP/2 allows no capitals */
+        text[i] = (uint8_t)tolower(text[i]);
     slice_copy(text + name.len, value);
     e->headers[e->header_count++] =
         (struct http_header){slice_of(text, name.len), slice_of(text + name.len, value.len)};
@@ -285,6 +287,12 @@ void http_peer_refuse(struct http_peer *p, const char *why)
     http_peer_end(p, why);
 }
 
+void http_peer_foresee(const struct http_peer *p, const struct slice *bodies, size_t count)
+{
+    if (count > 1 && p->server && p->server->foresee)
+        p->server->foresee(p->server->context, bodies, count);
+}
+
 void http_peer_lost(struct connection *c, const struct error *why)
 {
     struct http_peer *p = c->owner;
@@ -353,6 +361,12 @@ struct http_server *http_server_open(struct loop *loop, const struct address *ad
         return s;
     free(s);
     return NULL;
+}
+
+void http_server_foresee(struct http_server *s,
+                         void (*foresee)(void *context, const struct slice *bodies, size_t count))
+{
+    s->foresee = foresee;
 }
 
 void http_server_prefer(struct http_server *s)

@@ -10,7 +10,8 @@
 enum {
     HTTP_HEADERS_MAX = 128,
     HTTP_HEADER_BYTES_MAX = 64 * KIB, /* together */
-    HTTP_STREAMS_MAX = 100000,        /* on one connection */
+    HTTP_FORESEEN_MAX = 16,
+    HTTP_STREAMS_MAX = 100000, /* on one connection */
     /* Past this in its exchanges' buffers, a connection is `http_overloaded`. */
     HTTP_CONNECTION_BYTES_MAX = 256 * MIB,
     /* That shrinks while all connections together hold this much. */
@@ -108,6 +109,10 @@ struct http_server *http_server_open(struct loop *loop, const struct address *ad
                                      struct tls_context *tls,
                                      void (*requested)(void *context, struct http_exchange *),
                                      void *context, struct error *err);
+/* Has `foresee` shown a few HTTP/2 bodies, or pieces of them, before their exchanges get them. It
+ * may only prefetch. */
+void http_server_foresee(struct http_server *s,
+                         void (*foresee)(void *context, const struct slice *bodies, size_t count));
 /* As listener_prefer. */
 void http_server_prefer(struct http_server *s);
 /* Stops listening, and has each connection end once its exchanges have. */

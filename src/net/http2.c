@@ -11,6 +11,7 @@ enum {
     /* Frames beyond this stay in their streams, so that a ping's answer never waits behind much. */
     FLUSH_BYTES = 256 * KIB,
     OUT_BYTES_KEPT = 64 * KIB,
+    FRAME_HEADER_BYTES = 9,
     SENT_HEADERS_MAX = 16,
     /* nghttp2 bounds its queue of acknowledgements, but not of resets and window updates. */
     QUEUED_FRAMES_MAX = 4 * HTTP_STREAMS_MAX,
@@ -20,6 +21,8 @@ enum {
 
 struct http2 {
     nghttp2_session *session;
+    size_t frame_left;             /* of the frame, or the preface, that is arriving */
+    struct address_text authority; /* a client's */
     bool server;
     bool awaits_settings;
     bool heard; /* since the last ping */
@@ -123,21 +126,49 @@ static int on_stream_closed(nghttp2_session *session, int32_t stream, uint32_t c
     return 0;
 }
 
+static void serialize(struct http_peer *p, struct connection *c, size_t bytes_max);
+
+/* Takes a few calls' worth of frames off `bytes`, and never a part of a frame's header. */
+static struct slice take_piece(struct http_peer *p, struct slice *bytes)
+{
+    struct http2 *h = state_of(p);
+    struct slice bodies[HTTP_FORESEEN_MAX];
+    size_t count = 0;
+    size_t end = h->frame_left;
+    while (count < HTTP_FORESEEN_MAX && end + FRAME_HEADER_BYTES <= bytes->len) {
+        const uint8_t *header = bytes->data + end;
+        size_t len = (size_t)header[0] << 16 | (size_t)header[1] << 8 | header[2];
+        end += FRAME_HEADER_BYTES;
+        if (header[3] == NGHTTP2_DATA && len)
+            bodies[count++] = slice_of(bytes->data + end, MIN(len, bytes->len - end));
+        end += len;
+    }
+    http_peer_foresee(p, bodies, count);
+    struct slice piece = slice_of(bytes->data, MIN(end, bytes->len));
+    h->frame_left = end - piece.len;
+    *bytes = slice_skip(*bytes, piece.len);
+    return piece;
+}
+
 static size_t received(struct connection *c, struct slice bytes)
 {
     struct http_peer *p = c->owner;
-    if (p->why.status != ST_OK)
-        return bytes.len;
+    struct slice rest = bytes;
     state_of(p)->heard = true;
-    ssize_t used = nghttp2_session_mem_recv(state_of(p)->session, bytes.data, bytes.len);
-    if (used == NGHTTP2_ERR_FLOODED && p->server)
-        http_peer_refuse(p, "it has left 1,000 acknowledgements unread");
-    else if (used < 0)
-        http_peer_end(p, nghttp2_strerror((int)used));
-    else if (nghttp2_session_get_outbound_queue_size(state_of(p)->session) > QUEUED_FRAMES_MAX)
-        http_peer_refuse(p, "it has left 400,000 frames unread");
-    connection_send(c);
-    return bytes.len;
+    for (struct slice piece; p->why.status == ST_OK && (piece = take_piece(p, &rest)).len;) {
+        ssize_t used = nghttp2_session_mem_recv(state_of(p)->session, piece.data, piece.len);
+        if (used == NGHTTP2_ERR_FLOODED && p->server)
+            http_peer_refuse(p, "it has left 1,000 acknowledgements unread");
+        else if (used < 0)
+            http_peer_end(p, nghttp2_strerror((int)used));
+        else if (nghttp2_session_get_outbound_queue_size(state_of(p)->session) > QUEUED_FRAMES_MAX)
+            http_peer_refuse(p, "it has left 400,000 frames unread");
+        /* Then the next calls reuse the memory of these, while it is still in the cache. */
+        if (p->why.status == ST_OK)
+            serialize(p, c, FLUSH_BYTES);
+        connection_send(c);
+    }
+    return p->why.status == ST_OK ? bytes.len - rest.len : bytes.len;
 }
 
 /* ---- Sending ---- */
@@ -350,6 +381,7 @@ void http2_adopt(struct http_peer *p, bool server)
     };
     struct http2 *h = p->state = xcalloc(1, sizeof *h);
     h->server = h->awaits_settings = server;
+    h->frame_left = server ? NGHTTP2_CLIENT_MAGIC_LEN : 0;
     h->session = new_session(p, server);
     nghttp2_submit_settings(h->session, NGHTTP2_FLAG_NONE, settings, ARRAY_LEN(settings));
     nghttp2_session_set_local_window_size(h->session, NGHTTP2_FLAG_NONE, 0,
@@ -389,6 +421,7 @@ static void connect_client(struct http_client *c)
     p->client = c;
     p->connection = connection_open(c->loop, &c->address, c->tls, &http2_connection_ops, p);
     http2_adopt(p, false);
+    state_of(p)->authority = address_format(&c->address);
     timer_init(&p->timer, &c->loop->scheduler, check_liveness);
     timer_start(&p->timer, HTTP_PING_INTERVAL_MS);
 }
@@ -403,12 +436,11 @@ struct http_exchange *http_client_request(struct http_client *c, const char *met
         connect_client(c);
     struct http_exchange *e = http_exchange_new(c->peer);
     e->announced = e->began = true;
-    struct address_text authority = address_format(&c->address);
     const struct http_header fixed[] = {
         {SLICE(":method"), slice_of_string(method)},
         {SLICE(":scheme"), c->tls ? SLICE("https") : SLICE("http")},
         {SLICE(":path"), slice_of_string(path)},
-        {SLICE(":authority"), slice_of_string(authority.text)},
+        {SLICE(":authority"), slice_of_string(state_of(c->peer)->authority.text)},
     };
     nghttp2_nv fields[SENT_HEADERS_MAX];
     count = add_fields(fields, add_fields(fields, 0, fixed, ARRAY_LEN(fixed)), headers, count);

@@ -39,6 +39,7 @@ struct http_peer *http_peer_new(struct loop *loop);
 void http_peer_end(struct http_peer *p, const char *why);
 /* The same for a client that is past a limit, which is logged. */
 void http_peer_refuse(struct http_peer *p, const char *why);
+void http_peer_foresee(const struct http_peer *p, const struct slice *bodies, size_t count);
 void http_peer_lost(struct connection *c, const struct error *why);
 
 struct http_exchange *http_exchange_new(struct http_peer *p);

@@ -20,6 +20,7 @@ static bool apply_version(struct etcd_kv *kv, struct jute_reader *in, bool loadi
         v = kv->log_applied < kv->log_end ? kv_logged(kv, kv->log_applied)
                                           : kv_add_version(kv, &item, true);
         kv->log_applied++;
+        kv_warm_logged(kv, kv->log_applied);
     }
     kv_move_to_lease(kv, v);
     table_changed(&kv->model.table, &v->key->record);

@@ -83,6 +83,14 @@ void kv_truncate_log(struct etcd_kv *kv, uint64_t end)
     }
 }
 
+void kv_warm_logged(const struct etcd_kv *kv, uint64_t position)
+{
+    if (position + 2 * VERSIONS_AHEAD >= kv->log_end)
+        return;
+    prefetch(kv_logged(kv, position + 2 * VERSIONS_AHEAD), 2 * CACHE_LINE_BYTES);
+    prefetch(kv_logged(kv, position + VERSIONS_AHEAD)->key, sizeof(struct kv_key) + 1);
+}
+
 /* A version that leaves the log stays readable until a newer one leaves it too. */
 bool kv_trim(struct etcd_kv *kv, size_t versions_max)
 {
@@ -93,6 +101,9 @@ bool kv_trim(struct etcd_kv *kv, size_t versions_max)
         if (v->mod_revision >= kv->compact_revision)
             return false;
         kv->log_first++;
+        kv_warm_logged(kv, kv->log_first);
+        if (kv->log_first + VERSIONS_AHEAD < kv->log_end)
+            prefetch(kv_logged(kv, kv->log_first + VERSIONS_AHEAD)->older, sizeof *v);
         if (v->older)
             free_version(kv, v->older);
         v->older = NULL;
@@ -147,6 +158,25 @@ const struct kv_version *kv_get(const struct etcd_kv *kv, struct slice key, int6
     return found ? kv_at(found->newest, revision) : NULL;
 }
 
+void kv_warm(const struct etcd_kv *kv, const struct slice *keys, size_t count)
+{
+    const struct record *likely[TABLE_WARMED_MAX];
+    table_warm(&kv->model.table, keys, count, likely);
+    for (size_t i = 0; i < count; i++)
+        if (likely[i])
+            prefetch(((const struct kv_key *)likely[i])->newest, 2 * CACHE_LINE_BYTES);
+}
+
+void kv_warm_ahead(const struct index_cursor *at)
+{
+    const struct kv_key *far = (const struct kv_key *)index_peek(at, 2 * VERSIONS_AHEAD);
+    const struct kv_key *near = (const struct kv_key *)index_peek(at, VERSIONS_AHEAD);
+    if (far)
+        prefetch(far, CACHE_LINE_BYTES);
+    if (near)
+        prefetch(near->newest, 2 * CACHE_LINE_BYTES);
+}
+
 struct kv_scan kv_scan_begin(const struct etcd_kv *kv, struct key_range range, int64_t revision)
 {
     struct kv_scan scan = {.kv = kv, .range = range, .revision = revision};
@@ -165,6 +195,7 @@ const struct kv_version *kv_scan_next(struct kv_scan *scan)
     }
     for (struct record *r;
          (r = index_next(&scan->at)) && key_range_reaches(scan->range, record_key(r));) {
+        kv_warm_ahead(&scan->at);
         const struct kv_version *v = kv_at(((struct kv_key *)r)->newest, scan->revision);
         if (v)
             return v;

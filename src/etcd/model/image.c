@@ -38,6 +38,7 @@ static void write_oldest_versions(struct etcd_kv *kv, struct buf *out, size_t li
     struct index_cursor at = index_seek(&kv->index, buf_slice(&image->next_key));
     struct record *r;
     for (size_t seen = 0; (r = index_next(&at)) && seen < STEP_KEYS && out->len < limit; seen++) {
+        kv_warm_ahead(&at);
         const struct kv_version *v =
             kv_at(((struct kv_key *)r)->newest, image->compact_revision - 1);
         if (v)
@@ -57,8 +58,11 @@ bool kv_image_next(struct model *m, struct buf *out)
         buf_append(out, spool_take(&image->head));
     if (out->len < limit && !image->keys_done)
         write_oldest_versions(kv, out, limit);
-    while (out->len < limit && image->keys_done && image->position < image->end)
-        kv_encode_version(out, kv_logged(kv, image->position++));
+    for (; out->len < limit && image->keys_done && image->position < image->end;
+         image->position++) {
+        kv_warm_logged(kv, image->position);
+        kv_encode_version(out, kv_logged(kv, image->position));
+    }
     return !spool_empty(&image->head) || !image->keys_done || image->position < image->end;
 }
 

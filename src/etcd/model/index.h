@@ -5,8 +5,9 @@
 
 struct key_index {
     struct index_leaf **leaves;
+    struct record **firsts; /* each leaf's first key, so that a search touches one leaf */
     size_t leaf_count;
-    size_t capacity;
+    size_t capacity, firsts_capacity;
 };
 
 /* Any insertion or removal spoils it. */
@@ -26,3 +27,5 @@ void index_remove(struct key_index *x, const struct record *r);
 struct index_cursor index_seek(const struct key_index *x, struct slice key);
 /* Returns the record at the cursor and steps past it; NULL at the end. */
 struct record *index_next(struct index_cursor *at);
+/* For prefetching: the record so far past the cursor, or NULL if that is in another leaf. */
+const struct record *index_peek(const struct index_cursor *at, size_t distance);

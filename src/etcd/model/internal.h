@@ -3,6 +3,9 @@
 
 #include "etcd/model/kv.h"
 
+/* How far a walk prefetches. */
+#define VERSIONS_AHEAD UINT64_C(8)
+
 /* One command being evaluated, or one Txn being read. */
 struct kv_txn {
     struct etcd_kv *kv;
@@ -33,6 +36,9 @@ struct kv_version *kv_add_version(struct etcd_kv *kv, const struct etcd_version_
 /* Takes back the staged versions from this position on. */
 void kv_truncate_log(struct etcd_kv *kv, uint64_t end);
 void kv_clear_history(struct etcd_kv *kv);
+/* For walks of the log, and of the index, that read versions. */
+void kv_warm_logged(const struct etcd_kv *kv, uint64_t position);
+void kv_warm_ahead(const struct index_cursor *at);
 void kv_encode_version(struct buf *out, const struct kv_version *v);
 
 /* txn.c */

@@ -137,6 +137,8 @@ uint64_t kv_log_position(const struct etcd_kv *kv, int64_t revision);
 /* The newest of the chain from `v` that is at or below the revision; NULL if none or a delete. */
 const struct kv_version *kv_at(const struct kv_version *v, int64_t revision);
 const struct kv_version *kv_get(const struct etcd_kv *kv, struct slice key, int64_t revision);
+/* As table_warm, and their newest versions too. */
+void kv_warm(const struct etcd_kv *kv, const struct slice *keys, size_t count);
 
 /* Walks the keys of a range that exist at a revision. */
 struct kv_scan {

@@ -89,6 +89,8 @@ void kv_restart_lease(struct etcd_kv *kv, struct kv_lease *l, uint64_t now_ms)
 
 void kv_move_to_lease(struct etcd_kv *kv, const struct kv_version *v)
 {
+    if (!kv->leases.count)
+        return;
     struct kv_lease *from = v->older ? kv_find_lease(kv, v->older->lease) : NULL;
     struct kv_lease *to = kv_find_lease(kv, v->lease);
     if (from == to)

@@ -79,6 +79,7 @@ static bool open_listeners(struct etcd_server *s, struct error *err)
             http_server_open(s->loop, &l->address, l->tls ? s->tls : NULL, etcd_requested, s, err);
         if (!s->listeners[i])
             return false;
+        http_server_foresee(s->listeners[i], etcd_foresee);
         log_info("listening for etcd clients on %s%s", address_format(&l->address).text,
                  l->tls ? " with TLS" : "");
     }

@@ -1,6 +1,8 @@
 /* From an HTTP request to its method, and what becomes of requests while the keyspace is not
  * serving. */
 #include "base/clock.h"
+#include <assert.h>
+
 #include "etcd/legacy/legacy.h"
 
 enum {
@@ -172,6 +174,21 @@ void etcd_requested(void *server, struct http_exchange *e)
         refuse(s, e);
     else
         hold(s, e, method);
+}
+
+/* A Range, Put or DeleteRange begins with its key, and no harm comes of other messages. */
+void etcd_foresee(void *server, const struct slice *bodies, size_t count)
+{
+    static_assert((int)HTTP_FORESEEN_MAX <= (int)TABLE_WARMED_MAX, "too many keys at once");
+    struct slice keys[HTTP_FORESEEN_MAX];
+    size_t key_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        struct slice message = slice_skip(bodies[i], MIN(bodies[i].len, GRPC_PREFIX_BYTES));
+        struct protobuf_field first;
+        if (protobuf_read_field(&message, &first))
+            keys[key_count++] = first.bytes;
+    }
+    kv_warm(((struct etcd_server *)server)->kv, keys, key_count);
 }
 
 void etcd_review_requests(struct etcd_server *s, bool end_streams)

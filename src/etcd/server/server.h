@@ -166,6 +166,7 @@ const char *etcd_scope_refusal(const struct etcd_server *s, const void *request,
 /* routes.c */
 
 void etcd_routes_init(struct etcd_server *s);
+void etcd_foresee(void *server, const struct slice *bodies, size_t count);
 void etcd_requested(void *server, struct http_exchange *e);
 void etcd_serving_changed(struct keyspace_observer *observer, bool serving);
 

@@ -69,7 +69,7 @@ static bool apply_delete(struct zk_tree *t, struct jute_reader *in)
 
 static struct znode *node_to_set(struct zk_tree *t, struct jute_reader *in, struct zk_set_effect *e)
 {
-    struct znode *n = zk_set_effect_decode(in, e) ? zk_find(t, e->path) : NULL;
+    struct znode *n = zk_set_effect_decode(in, e) ? zk_find_applying(t, e->path) : NULL;
     if (n)
         zk_image_preserve(t, n);
     return n;

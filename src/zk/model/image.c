@@ -66,6 +66,13 @@ bool zk_image_next(struct model *m, struct buf *out)
     /* A segment that is left half done is walked again, since it may have been rearranged. */
     for (; t->image_segment < TABLE_SEGMENTS; t->image_segment++) {
         struct znode *n;
+        /* A loop this short waits for many nodes at once. */
+        map_for_each (n, &m->table.segments[t->image_segment]) {
+            if (n->applied.image != t->image) {
+                prefetch(n, sizeof *n + CACHE_LINE_BYTES / 2);
+                zk_warm_data(n);
+            }
+        }
         map_for_each (n, &m->table.segments[t->image_segment]) {
             if (out->len >= limit)
                 return true;

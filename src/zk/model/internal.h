@@ -63,6 +63,8 @@ struct zk_attributes *zk_stage(struct zk_tree *t, struct znode *n);
 void zk_stage_session(struct zk_tree *t, struct zk_session *s, struct zk_session_state state);
 /* Takes back what the transaction being evaluated has staged. */
 void zk_stage_undo(struct zk_tree *t);
+/* As zk_find. On the sequencer it is mostly the oldest staged node, which needs no search. */
+struct znode *zk_find_applying(const struct zk_tree *t, struct slice path);
 /* Before and after a transaction is applied. */
 void zk_stage_advance(struct zk_tree *t);
 void zk_stage_retire(struct zk_tree *t);

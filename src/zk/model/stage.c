@@ -56,8 +56,27 @@ void zk_stage_undo(struct zk_tree *t)
     }
 }
 
+struct znode *zk_find_applying(const struct zk_tree *t, struct slice path)
+{
+    struct znode *n = list_empty(&t->staged) ? NULL : staged_at(t->staged.next)->node;
+    return n && n->applied.acl && slice_equal(zk_node_path(n), path) ? n : zk_find(t, path);
+}
+
+/* What was evaluated a sync ago has left the cache. */
+static void warm_next_staged(const struct zk_tree *t)
+{
+    const struct list *second = t->staged.next->next;
+    const struct list *third = second->next;
+    if (second == &t->staged || third == &t->staged)
+        return;
+    zk_warm_data(staged_at(second)->node);
+    prefetch(staged_at(third)->node, sizeof(struct znode) + CACHE_LINE_BYTES / 2);
+    prefetch(third->next, sizeof(struct zk_staged));
+}
+
 void zk_stage_advance(struct zk_tree *t)
 {
+    warm_next_staged(t);
     t->applied_serial++;
     t->staged_serial = MAX(t->staged_serial, t->applied_serial);
 }

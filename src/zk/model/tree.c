@@ -13,6 +13,15 @@ struct znode *zk_find(const struct zk_tree *t, struct slice path)
     return n && n->applied.acl ? n : NULL;
 }
 
+void zk_warm(const struct zk_tree *t, const struct slice *paths, size_t count)
+{
+    const struct record *likely[TABLE_WARMED_MAX];
+    table_warm(&t->model.table, paths, count, likely);
+    for (size_t i = 0; i < count; i++)
+        if (likely[i])
+            zk_warm_data((const struct znode *)likely[i]);
+}
+
 struct zk_stat zk_stat_of(const struct zk_attributes *a)
 {
     return (struct zk_stat){.czxid = a->czxid,

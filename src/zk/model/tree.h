@@ -104,6 +104,8 @@ void zk_tree_free(struct zk_tree *t);
 
 /* NULL if absent. The empty path is the root. */
 struct znode *zk_find(const struct zk_tree *t, struct slice path);
+/* As table_warm, and their data too. */
+void zk_warm(const struct zk_tree *t, const struct slice *paths, size_t count);
 struct zk_stat zk_stat_of(const struct zk_attributes *a);
 /* The stored cversion. A server shows twice that, less the children. */
 static inline int32_t zk_creates_of(const struct zk_stat *s)
@@ -123,6 +125,11 @@ static inline struct slice zk_node_data(const struct znode *n)
     return n->applied.data_len > 0    ? slice_of(n->data, (size_t)n->applied.data_len)
            : n->applied.data_len == 0 ? SLICE("")
                                       : (struct slice){0};
+}
+
+static inline void zk_warm_data(const struct znode *n)
+{
+    prefetch(n->data, MIN(zk_node_data(n).len, 2 * CACHE_LINE_BYTES));
 }
 
 static inline bool zk_allows(const struct zk_tree *t, const struct acl *acl, int32_t permissions,

@@ -7,6 +7,7 @@
 
 enum {
     LENGTH_BYTES = 4,
+    REQUEST_HEADER_BYTES = 8,
     REPLY_HEADER_BYTES = 16
 };
 
@@ -197,12 +198,32 @@ static bool take_frame(struct zk_client *c, struct slice frame, uint64_t now_ms)
     return true;
 }
 
+/* Most requests begin with a path, and no harm comes of those that don't. Returns how many bytes it
+ * has looked through. */
+static size_t look_ahead(const struct zk_server *s, struct slice bytes)
+{
+    struct slice paths[TABLE_WARMED_MAX];
+    size_t count = 0;
+    struct jute_reader in = jute_reader_of(bytes, NULL);
+    for (; count < TABLE_WARMED_MAX && in.rest.len; count++) {
+        struct jute_reader frame = jute_reader_of(jute_read_buffer(&in), NULL);
+        jute_read_raw(&frame, REQUEST_HEADER_BYTES);
+        paths[count] = jute_read_buffer(&frame);
+    }
+    if (count > 1)
+        zk_warm(s->tree, paths, count);
+    return bytes.len - in.rest.len;
+}
+
 static size_t received(struct connection *connection, struct slice bytes)
 {
     struct zk_client *c = connection->owner;
     uint64_t now_ms = zk_now_ms(c->server);
     size_t used = 0;
+    size_t foreseen = 0;
     while (c->state != ZK_CLIENT_GONE && bytes.len - used >= LENGTH_BYTES) {
+        if (used >= foreseen)
+            foreseen = used + look_ahead(c->server, slice_skip(bytes, used));
         struct jute_reader in = jute_reader_of(slice_skip(bytes, used), NULL);
         int32_t len = jute_read_int(&in);
         if (len < 0 || (uint64_t)len > c->server->config->frame_bytes_max) {

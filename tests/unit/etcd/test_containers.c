@@ -13,9 +13,11 @@ enum {
 
 static struct slice key_of(uint64_t number)
 {
-    static char names[KEYS][8];
-    snprintf(names[number], sizeof names[number], "%04d", (int)number);
-    return slice_of_string(names[number]);
+    /* Some differ only far past what they share, or only in how many zero bytes end them. */
+    static char names[KEYS][32];
+    int len = snprintf(names[number], sizeof names[number], "%d/shared/%02d", (int)number / 700,
+                       (int)number % 700 / 7);
+    return slice_of(names[number], (size_t)len + number % 7);
 }
 
 Test(index, keeps_order_as_it_grows_and_shrinks)
