@@ -29,10 +29,10 @@ static const struct setting common_settings[] = {
     {0},
 };
 
-void admin_print_flags(const struct admin_command *command)
+void admin_list_flags(const struct admin_command *command, struct flag_groups *groups)
 {
-    settings_print_help(command->settings, stdout);
-    settings_print_help(common_settings, stdout);
+    flag_groups_add(groups, (struct flag_group){"Flags", command->settings, false});
+    flag_groups_add(groups, (struct flag_group){"The proxy", common_settings, true});
 }
 
 enum status admin_read_token(const char *path, struct arena *memory, struct slice *token,
@@ -61,7 +61,8 @@ static void received(struct http_exchange *x)
 static void aborted(struct http_exchange *x, const struct error *why)
 {
     struct waiting *w = x->owner;
-    error_set(w->err, ST_IO, "%s", why->message);
+    error_set(w->err, ST_IO, "%s; see that the proxy runs, and that --admin names its admin port",
+              why->message);
     w->over = true;
 }
 
@@ -137,6 +138,8 @@ static enum status parse(struct admin_client *c, const struct admin_command *com
                               flag.name, flag.value, &c->err))
             return error_wrap(&c->err, "--%s", flag.name);
     }
+    if (settings_read_environment(common, &c->err) != ST_OK)
+        return c->err.status;
     struct admin_options *o = common->values;
     bool secure;
     o->tls.http = true;
@@ -163,7 +166,9 @@ enum exit_status admin_run(const struct admin_command *command, char **arguments
         http_client_disconnect(&c.http, "done");
         loop_fini(&c.loop);
     }
-    if (status != ST_OK)
+    if (status == ST_INVALID)
+        command_misused(command->name, &c.err);
+    else if (status != ST_OK)
         log_error("%s", c.err.message);
     tls_context_free(c.http.tls);
     arena_fini(&c.memory);

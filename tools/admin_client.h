@@ -27,6 +27,7 @@ struct admin_client {
 };
 
 struct admin_command {
+    const char *name;
     const struct setting *settings;
     size_t options_size;
     size_t operands_max;
@@ -34,7 +35,7 @@ struct admin_command {
     enum status (*run)(struct admin_client *c, const void *options);
 };
 
-void admin_print_flags(const struct admin_command *command);
+void admin_list_flags(const struct admin_command *command, struct flag_groups *groups);
 /* Logs a failure. */
 enum exit_status admin_run(const struct admin_command *command, char **arguments);
 

@@ -54,16 +54,25 @@ static enum status advise(struct admin_client *c, const void *options)
     return ST_OK;
 }
 
-static const struct admin_command command = {settings, sizeof(struct options), 0, advise};
+static const struct admin_command command = {"advise", settings, sizeof(struct options), 0, advise};
 
-void command_advise_help(void)
+static void list_flags(struct flag_groups *groups)
 {
-    puts("usage: oxbridge advise [FLAG]...\n\n"
-         "From the traffic of a migration, says by prefix what is used that Oxia lacks.\n");
-    admin_print_flags(&command);
+    admin_list_flags(&command, groups);
 }
 
-enum exit_status command_advise(char **arguments)
+static enum exit_status run(char **arguments)
 {
     return admin_run(&command, arguments);
 }
+
+const struct command command_advise = {
+    .name = "advise",
+    .summary = "say which prefixes native clients could have",
+    .usages = {"[FLAG]..."},
+    .description = "From the traffic of a migration, says by prefix what is used that Oxia lacks.",
+    .list_flags = list_flags,
+    .examples = {{"ask the proxy on this machine", ""},
+                 {"for one of its keyspaces, and for a script", "--keyspace zk --json"}},
+    .run = run,
+};

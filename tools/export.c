@@ -5,16 +5,6 @@
 
 static const struct transfer_command command = {"export", "a PATH", 1, NULL, false, true};
 
-void command_export_help(void)
-{
-    puts("usage: oxbridge export zookeeper|etcd PATH [FLAG]...\n\n"
-         "Writes a dataDir that ZooKeeper boots from, or a file for `etcdutl snapshot restore`.\n"
-         "A directory must not be in use; a keyspace on Oxia may be.\n\n"
-         "  oxbridge export zookeeper /var/lib/zookeeper --store /var/lib/oxbridge\n"
-         "  oxbridge export etcd backup.db --store oxia://oxia-1:6648/default\n");
-    transfer_print_flags(&command);
-}
-
 static enum status write_out(const struct transfer *t, struct dataset *d, json_t *report,
                              struct error *err)
 {
@@ -54,10 +44,30 @@ static enum exit_status run(const struct transfer *t)
     return err.status == ST_OK ? EXIT_DONE : EXIT_TROUBLE;
 }
 
-enum exit_status command_export(char **arguments)
+static enum exit_status parse_and_run(char **arguments)
 {
     struct transfer t;
     enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
     arena_fini(&t.memory);
     return status;
 }
+
+static void list_flags(struct flag_groups *groups)
+{
+    transfer_list_flags(&command, groups);
+}
+
+const struct command command_export = {
+    .name = "export",
+    .summary = "write files that ZooKeeper or etcd starts from",
+    .usages = {"zookeeper|etcd PATH [FLAG]..."},
+    .description =
+        "Writes a dataDir that ZooKeeper boots from, or a file for `etcdutl snapshot restore`.\n"
+        "A directory must not be in use; a keyspace on Oxia may be.",
+    .words = transfer_protocols,
+    .list_flags = list_flags,
+    .examples = {{"go back to ZooKeeper", "zookeeper /var/lib/zookeeper --store /var/lib/oxbridge"},
+                 {"back up a keyspace that is being served",
+                  "etcd backup.db --store oxia://oxia-1:6648/default"}},
+    .run = parse_and_run,
+};

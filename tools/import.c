@@ -1,7 +1,6 @@
 /* `oxbridge import`. The source is read whole before the store is opened. */
 #include <inttypes.h>
 
-#include "base/log.h"
 #include "base/progress.h"
 #include "migrate/source.h"
 #include "migrate/subtrees.h"
@@ -24,16 +23,6 @@ static const struct setting settings[] = {
 };
 
 static const struct transfer_command command = {"import", "a SOURCE", 1, settings, true, true};
-
-void command_import_help(void)
-{
-    puts("usage: oxbridge import zookeeper|etcd SOURCE [FLAG]...\n\n"
-         "SOURCE is a data directory, a snapshot, or a live server's HOST:PORT. An import is all\n"
-         "or nothing, and needs a keyspace that no proxy is serving.\n\n"
-         "  oxbridge import zookeeper /var/lib/zookeeper --store /var/lib/oxbridge\n"
-         "  oxbridge import etcd backup.db --store oxia://oxia-1:6648/default --dry-run\n");
-    transfer_print_flags(&command);
-}
 
 static enum status check_bump(const struct transfer *t, struct error *err)
 {
@@ -112,10 +101,8 @@ static void report_success(const struct transfer *t, const struct dataset *d, js
 static enum exit_status run(const struct transfer *t)
 {
     struct error err = {0};
-    if (check_bump(t, &err) != ST_OK) {
-        log_error("%s", err.message);
-        return EXIT_USAGE;
-    }
+    if (check_bump(t, &err) != ST_OK)
+        return command_misused(command.name, &err);
     json_t *report =
         json_pack("{ss ss sb s[] s[]}", "protocol", t->protocol->protocol, "keyspace",
                   t->stored.name, "dry_run", t->options.dry_run, "warnings", "incomplete");
@@ -135,10 +122,31 @@ static enum exit_status run(const struct transfer *t)
     return status == ST_OK ? EXIT_DONE : EXIT_TROUBLE;
 }
 
-enum exit_status command_import(char **arguments)
+static enum exit_status parse_and_run(char **arguments)
 {
     struct transfer t;
     enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
     arena_fini(&t.memory);
     return status;
 }
+
+static void list_flags(struct flag_groups *groups)
+{
+    transfer_list_flags(&command, groups);
+}
+
+const struct command command_import = {
+    .name = "import",
+    .summary = "take in a ZooKeeper's or etcd's data",
+    .usages = {"zookeeper|etcd SOURCE [FLAG]..."},
+    .description =
+        "SOURCE is a data directory, a snapshot, or a live server's HOST:PORT. An import is all\n"
+        "or nothing, and needs a keyspace that no proxy is serving.",
+    .words = transfer_protocols,
+    .list_flags = list_flags,
+    .examples = {{"a stopped ZooKeeper's dataDir",
+                  "zookeeper /var/lib/zookeeper --store /var/lib/oxbridge"},
+                 {"see what a snapshot of etcd holds",
+                  "etcd backup.db --store oxia://oxia-1:6648/default --dry-run"}},
+    .run = parse_and_run,
+};

@@ -267,6 +267,30 @@ static enum status roll_back(struct migrating *m)
 
 /* ---- The command ---- */
 
+static const struct command_word words[] = {
+    {"start", NULL, "copy it and mirror its changes; returns once the mirror has caught up"},
+    {"status", NULL, "show the phase, the progress, and what blocks a cutover"},
+    {"abort", NULL, "go back to relaying, and discard the copy"},
+    {"cutover", NULL, "make oxbridge the authority, and write through to the legacy cluster"},
+    {"rollback", NULL, "make the legacy cluster the authority again"},
+    {"finish", NULL, "let go of the legacy cluster"},
+    {"acknowledge", NULL, "accept the writes that have reached it through no proxy"},
+    {"forget", "PROXY", "stop waiting for a proxy that will never run again"},
+    {0},
+};
+
+static enum status refuse_action(const char *typed, struct error *err)
+{
+    struct suggestion meant = {.typed = slice_of_string(typed)};
+    for (const struct command_word *w = words; w->name; w++)
+        suggestion_offer(&meant, w->name);
+    error_set(err, ST_INVALID,
+              "give start, status, abort, cutover, rollback, finish, acknowledge, or forget PROXY");
+    /* The word itself is right if it is only its operand that is missing or extra. */
+    return meant.name && strcmp(meant.name, typed) != 0 ? suggestion_append(&meant, "", err)
+                                                        : err->status;
+}
+
 static enum status migrate(struct admin_client *c, const void *options)
 {
     static const struct action {
@@ -282,9 +306,7 @@ static enum status migrate(struct admin_client *c, const void *options)
         a++;
     if (a == actions + ARRAY_LEN(actions) ||
         (strcmp(m.action, "forget") == 0) != (c->operands[1] != NULL))
-        return error_set(&c->err, ST_INVALID,
-                         "give start, status, abort, cutover, rollback, finish, acknowledge, or "
-                         "forget PROXY");
+        return refuse_action(m.action, &c->err);
     if (a->run != start && (m.options->include.count || m.options->exclude.count))
         return error_set(&c->err, ST_INVALID,
                          "--include and --exclude are for `start`, and for `rollback --force`");
@@ -308,28 +330,40 @@ static enum status migrate(struct admin_client *c, const void *options)
     return status;
 }
 
-static const struct admin_command command = {settings, sizeof(struct options), 2, migrate};
+static const struct admin_command command = {"migrate", settings, sizeof(struct options), 2,
+                                             migrate};
 
-void command_migrate_help(void)
+static void list_flags(struct flag_groups *groups)
 {
-    puts("usage: oxbridge migrate ACTION [FLAG]...\n\n"
-         "Moves a running cluster that the proxies relay to, by --zk-source or --etcd-source.\n\n"
-         "  start         copy it and mirror its changes; returns once the mirror has caught up\n"
-         "  status        show the phase, the progress, and what blocks a cutover\n"
-         "  abort         go back to relaying, and discard the copy\n"
-         "  cutover       make oxbridge the authority, and write through to the legacy cluster\n"
-         "  rollback      make the legacy cluster the authority again\n"
-         "  finish        let go of the legacy cluster\n"
-         "  acknowledge   accept the writes that have reached it through no proxy\n"
-         "  forget PROXY  stop waiting for a proxy that will never run again\n");
-    admin_print_flags(&command);
-    force_print_help();
+    admin_list_flags(&command, groups);
+    force_list_flags(groups);
 }
 
-enum exit_status command_migrate(char **arguments)
+static enum exit_status run(char **arguments)
 {
     for (char **each = arguments; *each; each++)
         if (strcmp(*each, "--force") == 0)
             return force_rollback(arguments);
     return admin_run(&command, arguments);
 }
+
+const struct command command_migrate = {
+    .name = "migrate",
+    .summary = "move a running cluster here, or back",
+    .usages = {"ACTION [FLAG]...",
+               "rollback --force --zk-source HOSTS|--etcd-source URLS [FLAG]..."},
+    .description =
+        "Moves a running cluster that the proxies relay to, by --zk-source or --etcd-source.\n"
+        "With --force, a rollback works while the proxies or their store are down. What has not\n"
+        "been written back is then lost to the cluster, and a proxy that comes back only relays.",
+    .words = words,
+    .list_flags = list_flags,
+    .examples = {{"copy the whole cluster", "start"},
+                 {"or only one application's part of it", "start --include /kafka"},
+                 {"see what blocks a cutover, on another machine",
+                  "status --admin proxy-1:7180 --token-file admin.token"},
+                 {"switch, holding clients for a second at most", "cutover --deadline-ms 1000"},
+                 {"go back with the proxies down",
+                  "rollback --force --zk-source zk1:2181,zk2:2181,zk3:2181"}},
+    .run = run,
+};

@@ -50,15 +50,11 @@ struct forcing {
     bool confirmed;
 };
 
-void force_print_help(void)
+void force_list_flags(struct flag_groups *groups)
 {
-    puts("\nusage: oxbridge migrate rollback --force --zk-source HOSTS|--etcd-source URLS "
-         "[FLAG]...\n\n"
-         "Makes the legacy cluster the authority while the proxies or their store are down. What\n"
-         "has not been written back is lost to it. A proxy that comes back only relays.\n");
-    settings_print_help(own_settings, stdout);
-    settings_print_help(zk_settings, stdout);
-    settings_print_help(etcd_settings, stdout);
+    flag_groups_add(groups, (struct flag_group){"rollback --force", own_settings, false});
+    flag_groups_add(groups, (struct flag_group){"Its ZooKeeper", zk_settings, false});
+    flag_groups_add(groups, (struct flag_group){"Its etcd", etcd_settings, false});
 }
 
 static enum status parse(struct forcing *f, char **arguments, struct error *err)
@@ -181,7 +177,9 @@ enum exit_status force_rollback(char **arguments)
     struct error err;
     bool parsed = parse(&f, arguments, &err) == ST_OK;
     err.status = parsed ? force(&f, &err) : ST_INVALID;
-    if (err.status != ST_OK)
+    if (!parsed)
+        command_misused("migrate", &err);
+    else if (err.status != ST_OK)
         log_error("%s", err.message);
     if (f.options->json) {
         print_json(&f, &err);

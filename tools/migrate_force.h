@@ -3,5 +3,5 @@
 
 #include "commands.h"
 
-void force_print_help(void);
+void force_list_flags(struct flag_groups *groups);
 enum exit_status force_rollback(char **arguments);

@@ -1,18 +1,26 @@
 #include "plan.h"
 
+#include <unistd.h>
+
 #include "admin_client.h"
+#include "base/log.h"
 #include "base/text.h"
-#include "commands.h"
 #include "etcd/front_end.h"
 #include "store/embedded/directory.h"
 #include "zk/front_end.h"
 
+enum {
+    VARIABLE_TYPO_EDITS_MAX = 2
+};
+
 #define PROCESS(member) offsetof(struct process_options, member)
 #define KEYSPACE(member) offsetof(struct keyspace_options, member)
 
-static const struct setting process_settings[] = {
+const struct setting plan_process_settings[] = {
     {"config", SETTING_TEXT, PROCESS(config_file), "FILE", "settings and keyspaces, in JSON", NULL,
      0, 0},
+    {"check", SETTING_BOOL, PROCESS(check), NULL,
+     "check the settings and exit; opens no store or port", NULL, 0, 0},
     {"admin-listen", SETTING_TEXT, PROCESS(admin_listen), "ADDR", "serve the admin API here",
      "127.0.0.1:7180", 0, 0},
     {"admin-token-file", SETTING_TEXT, PROCESS(admin_token_file), "FILE",
@@ -34,7 +42,7 @@ static const struct setting process_settings[] = {
 };
 
 /* The rows from "store" on are also those of import and export. */
-static const struct setting keyspace_settings[] = {
+const struct setting plan_keyspace_settings[] = {
     {"shared", SETTING_LIST, KEYSPACE(shared), "PREFIX", "keys that native clients write too", NULL,
      0, 0},
     {"shared-partitioned", SETTING_LIST, KEYSPACE(partitioned), "PREFIX=KEY",
@@ -57,8 +65,8 @@ static const struct setting keyspace_settings[] = {
      "our bearer token for Oxia", NULL, 0, 0},
     {"shards", SETTING_NUMBER, KEYSPACE(store.shards), "N", "of a new directory", "4", 1,
      DIRECTORY_SHARDS_MAX},
-    {"sorting", SETTING_TEXT, KEYSPACE(sorting), "ORDER",
-     "of a new directory: hierarchical or natural", "hierarchical", 0, 0},
+    {"sorting", SETTING_TEXT, KEYSPACE(sorting), "hierarchical|natural", "of a new directory",
+     "hierarchical", 0, 0},
     {"prefix", SETTING_TEXT, KEYSPACE(prefix), "PREFIX",
      "of a new keyspace's records (default /NAME if it shares its store)", NULL, 0, 0},
     {0},
@@ -71,23 +79,10 @@ static const struct protocol {
 
 const struct setting *plan_store_settings(void)
 {
-    return settings_row((const struct setting *[]){keyspace_settings, NULL}, SLICE("store"));
+    return settings_row((const struct setting *[]){plan_keyspace_settings, NULL}, SLICE("store"));
 }
 
-void command_serve_help(void)
-{
-    puts("usage: oxbridge serve [FLAG]...\n\n"
-         "With no protocol's listener named, serves ZooKeeper on 127.0.0.1:2181 and etcd on\n"
-         "127.0.0.1:2379; otherwise only those named.\n");
-    settings_print_help(process_settings, stdout);
-    settings_print_help(keyspace_settings, stdout);
-    for (size_t i = 0; i < ARRAY_LEN(protocols); i++) {
-        printf("\n%s:\n", protocols[i].ops->protocol);
-        settings_print_help(protocols[i].ops->settings, stdout);
-    }
-}
-
-void assignments_add(struct assignments *list, struct arena *memory, struct assignment item)
+void assignments_add(struct assignments *list, struct arena *memory, struct given_setting item)
 {
     if (list->count == list->capacity) {
         struct slice earlier = slice_of(list->items, list->count * sizeof item);
@@ -102,12 +97,23 @@ void assignments_add(struct assignments *list, struct arena *memory, struct assi
 static enum status assign(struct settings *s, const struct assignments *list, struct error *err)
 {
     for (size_t i = 0; i < list->count; i++) {
-        const struct assignment *a = &list->items[i];
+        const struct given_setting *a = &list->items[i];
         if (settings_find(s, slice_of_string(a->name)) &&
-            settings_set(s, a->name, a->value, err) != ST_OK)
-            return error_wrap(err, "--%s", a->name);
+            settings_set_from(s, a->name, a->value, a->origin, err) != ST_OK)
+            return a->origin ? error_wrap(err, "%s: --%s", a->origin, a->name)
+                             : error_wrap(err, "--%s", a->name);
     }
     return ST_OK;
+}
+
+enum status plan_locate(const struct plan *p, const struct keyspace_plan *k, struct error *err)
+{
+    const struct settings *const all[] = {&p->process, k ? &k->common : &p->general,
+                                          k ? &k->own : NULL, NULL};
+    const char *origin = settings_origin_of(all, err);
+    if (k && k->origin)
+        return error_wrap(err, "%s: keyspace %s", origin ? origin : k->origin, k->name);
+    return origin ? error_wrap(err, "%s", origin) : err->status;
 }
 
 static enum status add_keyspace(struct plan *p, const char *name,
@@ -117,7 +123,7 @@ static enum status add_keyspace(struct plan *p, const char *name,
     struct keyspace_plan *k = &p->keyspaces[p->keyspace_count++];
     k->name = name;
     k->protocol = protocol;
-    settings_init(&k->common, keyspace_settings, sizeof *k->options, &p->memory);
+    settings_init(&k->common, plan_keyspace_settings, sizeof *k->options, &p->memory);
     settings_init(&k->own, protocol->settings, protocol->config_size, &p->memory);
     k->options = k->common.values;
     return assign(&k->common, general, err) ? err->status : assign(&k->own, general, err);
@@ -166,17 +172,24 @@ static enum status add_listed_keyspace(struct plan *p, const struct listed_keysp
            strcmp(listed->protocol, protocol->ops->protocol) != 0)
         protocol++;
     if (protocol == protocols + ARRAY_LEN(protocols))
-        return error_set(err, ST_INVALID, "protocol \"%s\" is neither zookeeper nor etcd",
-                         listed->protocol);
-    if (check_name(p, listed->name, err) ||
-        add_keyspace(p, listed->name, protocol->ops, general, err))
+        return error_set(err, ST_INVALID,
+                         "%s: keyspace %s: protocol \"%s\" is neither zookeeper nor etcd",
+                         listed->protocol_origin, listed->name, listed->protocol);
+    if (check_name(p, listed->name, err) != ST_OK)
+        return error_wrap(err, "%s: keyspace %s", listed->name_origin, listed->name);
+    if (add_keyspace(p, listed->name, protocol->ops, general, err) != ST_OK)
         return err->status;
     struct keyspace_plan *k = &p->keyspaces[p->keyspace_count - 1];
+    k->origin = listed->origin;
     for (size_t i = 0; i < listed->settings.count; i++) {
-        struct slice name = slice_of_string(listed->settings.items[i].name);
+        const struct given_setting *given = &listed->settings.items[i];
+        struct slice name = slice_of_string(given->name);
         if (!settings_find(&k->common, name) && !settings_find(&k->own, name))
-            return error_set(err, ST_INVALID, "\"%.*s\" is not a setting of one %s keyspace",
-                             SLICE_ARG(name), listed->protocol);
+            return error_set(err, ST_INVALID,
+                             "%s: keyspace %s: \"%s\" is not a setting of one %s keyspace: %s",
+                             given->origin, k->name, given->name, listed->protocol,
+                             settings_find(&p->process, name) ? "move it to the top of the file"
+                                                              : "it is the other protocol's");
     }
     return assign(&k->common, &listed->settings, err) ? err->status
                                                       : assign(&k->own, &listed->settings, err);
@@ -286,43 +299,76 @@ static enum status settle_admin(struct plan *p, struct error *err)
 static enum status settle_served_store(struct plan *p, const struct assignments *general,
                                        struct error *err)
 {
-    struct settings s;
-    settings_init(&s, keyspace_settings, sizeof(struct keyspace_options), &p->memory);
-    struct keyspace_options *o = s.values;
-    if (assign(&s, general, err) || plan_settle_store(o, err))
+    settings_init(&p->general, plan_keyspace_settings, sizeof(struct keyspace_options), &p->memory);
+    struct keyspace_options *o = p->general.values;
+    if (assign(&p->general, general, err) != ST_OK)
         return err->status;
+    if (plan_settle_store(o, err) != ST_OK)
+        return plan_locate(p, NULL, err);
     p->served = o->store;
     p->served.served_to_others = true;
     return ST_OK;
 }
 
-/* Flags come after the file's own settings, and so override them. */
+/* Others use the prefix too, Kubernetes among them, so an unknown variable is no mistake. */
+static void warn_of_mistyped_variables(const struct setting *const *tables)
+{
+    for (char **entry = environ; *entry; entry++) {
+        struct slice name = slice_of(*entry, strcspn(*entry, "="));
+        if (!slice_starts_with(name, SLICE(SETTINGS_VARIABLE_PREFIX)))
+            continue;
+        struct suggestion meant =
+            settings_suggest(tables, slice_skip(name, strlen(SETTINGS_VARIABLE_PREFIX)));
+        if (!meant.name || meant.edits > VARIABLE_TYPO_EDITS_MAX)
+            continue;
+        struct setting_variable known = settings_variable(meant.name);
+        if (!slice_equal(name, slice_of_string(known.name)))
+            log_warning("ignoring %.*s; did you mean %s?", SLICE_ARG(name), known.name);
+    }
+}
+
+static void add_variables(struct plan *p, const struct setting *table, struct assignments *list)
+{
+    for (const struct setting *row = table; row->name; row++) {
+        struct setting_variable v = settings_variable(row->name);
+        /* A stray variable must not turn a server into a program that exits with 0. */
+        if (!v.value || strcmp(row->name, "check") == 0)
+            continue;
+        const char *origin = (const char *)arena_dup(&p->memory, slice_of_string(v.name)).data;
+        assignments_add(list, &p->memory, (struct given_setting){row->name, v.value, origin});
+    }
+}
+
+/* Into the file's own settings. Of two with one name, the later overrides. */
 static enum status gather(struct plan *p, char **arguments, struct plan_file *file,
                           struct error *err)
 {
-    const struct setting *const tables[] = {process_settings, keyspace_settings,
+    const struct setting *const tables[] = {plan_process_settings, plan_keyspace_settings,
                                             zk_front_end.settings, etcd_front_end.settings, NULL};
-    struct assignments flags = {0};
+    struct assignments overrides = {0};
+    warn_of_mistyped_variables(tables);
+    for (size_t i = 0; tables[i]; i++)
+        add_variables(p, tables[i], &overrides);
     while (*arguments) {
         struct assignment flag;
         if (settings_next_flag(&arguments, tables, &flag, err) != ST_OK)
             return err->status;
-        assignments_add(&flags, &p->memory, flag);
-        if (strcmp(flag.name, "config") == 0)
-            p->options->config_file = flag.value;
+        assignments_add(&overrides, &p->memory,
+                        (struct given_setting){flag.name, flag.value, NULL});
     }
-    if (p->options->config_file &&
-        plan_file_read(file, p->options->config_file, tables, &p->memory, err))
+    if (assign(&p->process, &overrides, err) ||
+        (p->options->config_file &&
+         plan_file_read(file, p->options->config_file, tables, &p->memory, err)))
         return err->status;
-    for (size_t i = 0; i < flags.count; i++)
-        assignments_add(&file->settings, &p->memory, flags.items[i]);
+    for (size_t i = 0; i < overrides.count; i++)
+        assignments_add(&file->settings, &p->memory, overrides.items[i]);
     return assign(&p->process, &file->settings, err);
 }
 
 enum status plan_make(struct plan *p, char **arguments, struct error *err)
 {
     *p = (struct plan){0};
-    settings_init(&p->process, process_settings, sizeof *p->options, &p->memory);
+    settings_init(&p->process, plan_process_settings, sizeof *p->options, &p->memory);
     p->options = p->process.values;
     struct plan_file file = {0};
     if (gather(p, arguments, &file, err) || settle_served_store(p, &file.settings, err))
@@ -333,13 +379,11 @@ enum status plan_make(struct plan *p, char **arguments, struct error *err)
         return err->status;
     for (size_t i = 0; file.keyspaces && i < file.keyspace_count; i++)
         if (add_listed_keyspace(p, &file.keyspaces[i], &file.settings, err) != ST_OK)
-            return error_wrap(err, "%s: keyspace %s", p->options->config_file,
-                              file.keyspaces[i].name);
+            return err->status;
     for (size_t i = 0; i < p->keyspace_count; i++)
         if (settle_keyspace(p, &p->keyspaces[i], err) != ST_OK)
-            return file.keyspace_count ? error_wrap(err, "keyspace %s", p->keyspaces[i].name)
-                                       : err->status;
-    return settle_listeners(p, err) ? err->status : settle_admin(p, err);
+            return plan_locate(p, &p->keyspaces[i], err);
+    return settle_listeners(p, err) || settle_admin(p, err) ? plan_locate(p, NULL, err) : ST_OK;
 }
 
 void plan_fini(struct plan *p)

@@ -1,4 +1,5 @@
-/* What `oxbridge serve` is to run, worked out from its flags and its configuration file. */
+/* What `oxbridge serve` is to run, worked out from its flags, the environment and its
+ * configuration file, which override each other in that order. */
 #pragma once
 
 #include "keyspace/front_end.h"
@@ -11,6 +12,7 @@ enum {
 };
 
 struct process_options {
+    bool check;
     const char *config_file;
     const char *admin_listen;
     const char *admin_token_file;
@@ -34,6 +36,7 @@ struct keyspace_options {
 
 struct keyspace_plan {
     const char *name;
+    const char *origin; /* FILE:LINE if a file lists it, or else NULL */
     const struct front_end_ops *protocol;
     struct keyspace_options *options;
     struct settings common;
@@ -54,12 +57,23 @@ struct plan {
     struct address admin_address, peer_address, peer_advertised, oxia_address;
     struct slice admin_token;
     bool needs_peers;
+    struct settings general;     /* of a keyspace, as given outside any one */
     struct store_options served; /* by --oxia-listen */
 };
+
+extern const struct setting plan_process_settings[];  /* of process_options */
+extern const struct setting plan_keyspace_settings[]; /* of keyspace_options */
 
 /* Reads the files that the settings name, but opens no store. Either way, call plan_fini. */
 enum status plan_make(struct plan *p, char **arguments, struct error *err);
 void plan_fini(struct plan *p);
+/* Puts before a mistake's message the line or variable at fault, and the keyspace `k` if a file
+ * lists it. `k` is NULL for a mistake outside any. Returns the error's status. */
+enum status plan_locate(const struct plan *p, const struct keyspace_plan *k, struct error *err);
+
+/* plan_check.c: finds what else would stop a start, short of opening a store or binding a port.
+ * If there is nothing, it prints what would be served. */
+enum status plan_check(const struct plan *p, struct error *err);
 
 /* For the commands that open a store without serving it. The table is of keyspace_options. */
 const struct setting *plan_store_settings(void);
@@ -68,14 +82,20 @@ enum status plan_check_name(const char *name, struct error *err);
 
 /* ---- Between plan.c and plan_file.c ---- */
 
+struct given_setting {
+    const char *name, *value;
+    const char *origin; /* as in settings_set_from; NULL for a flag */
+};
+
 struct assignments {
-    struct assignment *items;
+    struct given_setting *items;
     size_t count, capacity;
 };
 
 struct listed_keyspace {
     const char *name;
     const char *protocol;
+    const char *origin, *name_origin, *protocol_origin;
     struct assignments settings;
 };
 
@@ -85,7 +105,7 @@ struct plan_file {
     size_t keyspace_count;
 };
 
-void assignments_add(struct assignments *list, struct arena *memory, struct assignment item);
+void assignments_add(struct assignments *list, struct arena *memory, struct given_setting item);
 enum status plan_file_read(struct plan_file *file, const char *path,
                            const struct setting *const *tables, struct arena *memory,
                            struct error *err);

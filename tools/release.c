@@ -15,16 +15,6 @@ static const struct setting settings[] = {
 
 static const struct transfer_command command = {"release", NULL, 0, settings, false, true};
 
-void command_release_help(void)
-{
-    puts("usage: oxbridge release --store STORE [FLAG]...\n\n"
-         "Hands a keyspace's records to native Oxia clients, and removes its journal, checkpoints\n"
-         "and claim. This cannot be undone: `oxbridge export` takes a backup. It refuses while\n"
-         "legacy clients are connected, and needs --keyspace if the store has several.\n\n"
-         "  oxbridge release --store oxia://oxia-1:6648/default --keyspace zk --dry-run\n");
-    transfer_print_flags(&command);
-}
-
 static void print_outcome(const struct release_outcome *o, bool dry_run)
 {
     if (o->result == RELEASE_ABSENT) {
@@ -78,10 +68,32 @@ static enum exit_status run(const struct transfer *t)
     return err.status == ST_OK ? EXIT_DONE : EXIT_TROUBLE;
 }
 
-enum exit_status command_release(char **arguments)
+static enum exit_status parse_and_run(char **arguments)
 {
     struct transfer t;
     enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
     arena_fini(&t.memory);
     return status;
 }
+
+static void list_flags(struct flag_groups *groups)
+{
+    transfer_list_flags(&command, groups);
+}
+
+const struct command command_release = {
+    .name = "release",
+    .summary = "hand a keyspace to native clients for good",
+    .usages = {"--store STORE [FLAG]..."},
+    .description =
+        "Hands a keyspace's records to native Oxia clients, and removes its journal, checkpoints\n"
+        "and claim. This cannot be undone: `oxbridge export` takes a backup. It refuses while\n"
+        "legacy clients are connected, and needs --keyspace if the store has several. The store\n"
+        "is named by the flag, never by the environment.",
+    .list_flags = list_flags,
+    .examples = {{"see what would happen",
+                  "--store oxia://oxia-1:6648/default --keyspace zk --dry-run"},
+                 {"release it, without the keys that sessions hold",
+                  "--store oxia://oxia-1:6648/default --keyspace zk --ephemerals delete"}},
+    .run = parse_and_run,
+};

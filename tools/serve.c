@@ -6,8 +6,10 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "commands.h"
+#include "etcd/front_end.h"
 #include "plan.h"
 #include "store/oxia/server.h"
+#include "zk/front_end.h"
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -63,7 +65,8 @@ static void stop(struct service *s)
 
 static void fail(struct service *s, const struct error *why)
 {
-    log_error("%s", why->message);
+    log_error("%s%s", why->message,
+              why->status == ST_IN_USE ? "; stop what has it, or name another" : "");
     s->status = EXIT_TROUBLE;
     stop(s);
 }
@@ -237,13 +240,14 @@ static void run(struct service *s)
     tls_context_free(s->admin.tls);
 }
 
-enum exit_status command_serve(char **arguments)
+static enum exit_status serve(char **arguments)
 {
     struct service *s = xcalloc(1, sizeof *s);
     struct error err;
     if (plan_make(&s->plan, arguments, &err) != ST_OK) {
-        log_error("%s (see oxbridge serve --help)", err.message);
-        s->status = EXIT_USAGE;
+        s->status = command_misused("serve", &err);
+    } else if (s->plan.options->check) {
+        s->status = plan_check(&s->plan, &err) ? command_misused("serve", &err) : EXIT_DONE;
     } else if (loop_init(&s->loop, &err) != ST_OK) {
         log_error("%s", err.message);
         s->status = EXIT_TROUBLE;
@@ -255,3 +259,29 @@ enum exit_status command_serve(char **arguments)
     free(s);
     return status;
 }
+
+static void list_flags(struct flag_groups *groups)
+{
+    flag_groups_add(groups, (struct flag_group){"The process", plan_process_settings, true});
+    flag_groups_add(groups, (struct flag_group){"Each keyspace", plan_keyspace_settings, true});
+    flag_groups_add(groups, (struct flag_group){"ZooKeeper", zk_front_end.settings, true});
+    flag_groups_add(groups, (struct flag_group){"etcd", etcd_front_end.settings, true});
+}
+
+const struct command command_serve = {
+    .name = "serve",
+    .summary = "serve ZooKeeper and etcd clients",
+    .usages = {"[FLAG]..."},
+    .description =
+        "With no protocol's listener named, serves ZooKeeper on 127.0.0.1:2181 and etcd on\n"
+        "127.0.0.1:2379; otherwise only those named. Each flag but --check is also a variable of\n"
+        "the environment, and without its dashes a key of the --config file.",
+    .list_flags = list_flags,
+    .examples = {{"both protocols on loopback, over ./data", ""},
+                 {"ZooKeeper alone, over Oxia",
+                  "--zk-listen 0.0.0.0:2181 --store oxia://oxia-1:6648/default"},
+                 {"relay to a running etcd, ready for `oxbridge migrate start`",
+                  "--etcd-listen 0.0.0.0:2379 --etcd-source http://etcd1:2379"},
+                 {"find the mistakes in a file", "--check --config /etc/oxbridge/config.json"}},
+    .run = serve,
+};

@@ -61,24 +61,44 @@ static enum status unshare_prefix(struct admin_client *c, const void *options)
     return change(c, options, false);
 }
 
-static const struct admin_command share_command = {settings, sizeof(struct options), 1,
+static const struct admin_command share_command = {"share", settings, sizeof(struct options), 1,
                                                    share_prefix};
-static const struct admin_command unshare_command = {settings, sizeof(struct options), 1,
+static const struct admin_command unshare_command = {"unshare", settings, sizeof(struct options), 1,
                                                      unshare_prefix};
 
-void command_share_help(void)
+static void list_flags(struct flag_groups *groups)
 {
-    puts("usage: oxbridge share|unshare PREFIX [FLAG]...\n\n"
-         "Under a shared prefix native Oxia clients write too, and the record is the authority.\n");
-    admin_print_flags(&share_command);
+    admin_list_flags(&share_command, groups);
 }
 
-enum exit_status command_share(char **arguments)
+static enum exit_status run_share(char **arguments)
 {
     return admin_run(&share_command, arguments);
 }
 
-enum exit_status command_unshare(char **arguments)
+static enum exit_status run_unshare(char **arguments)
 {
     return admin_run(&unshare_command, arguments);
 }
+
+const struct command command_share = {
+    .name = "share",
+    .summary = "let native Oxia clients write a prefix",
+    .usages = {"PREFIX [FLAG]..."},
+    .description =
+        "Under a shared prefix native Oxia clients write too, and the record is the authority.",
+    .list_flags = list_flags,
+    .examples = {{"share the znodes under /locks", "/locks/ --keyspace zk"},
+                 {"where native clients give a partition key", "/jobs/ --partition-key jobs"}},
+    .run = run_share,
+};
+
+const struct command command_unshare = {
+    .name = "unshare",
+    .summary = "take a prefix back from them",
+    .usages = {"PREFIX [FLAG]..."},
+    .description = "Ends the sharing of a prefix: the keyspace is its authority again.",
+    .list_flags = list_flags,
+    .examples = {{"take back the znodes under /locks", "/locks/ --keyspace zk"}},
+    .run = run_unshare,
+};

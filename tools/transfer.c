@@ -1,7 +1,6 @@
 #include "transfer.h"
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "migrate/source.h"
 #include "plan.h"
@@ -41,33 +40,23 @@ static const struct setting keyspace_settings[] = {
     {0},
 };
 
-enum {
-    TABLES_MAX = 6
+const struct command_word transfer_protocols[] = {
+    {"zookeeper", NULL, "znodes, with their ACLs and sessions"},
+    {"etcd", NULL, "keys, with their history, leases and users"},
+    {0},
 };
 
-/* NULL-ended. */
-static void list_tables(const struct transfer_command *command,
-                        const struct setting *tables[TABLES_MAX])
+void transfer_list_flags(const struct transfer_command *command, struct flag_groups *groups)
 {
-    size_t count = 0;
     if (command->settings)
-        tables[count++] = command->settings;
+        flag_groups_add(groups, (struct flag_group){"Flags", command->settings, false});
     if (command->reads_source)
-        tables[count++] = source_settings;
+        flag_groups_add(groups, (struct flag_group){"What is read", source_settings, false});
     if (command->opens_store) {
-        tables[count++] = keyspace_settings;
-        tables[count++] = plan_store_settings();
+        flag_groups_add(groups, (struct flag_group){"The keyspace", keyspace_settings, false});
+        flag_groups_add(groups, (struct flag_group){"The store", plan_store_settings(), true});
     }
-    tables[count++] = common_settings;
-    tables[count] = NULL;
-}
-
-void transfer_print_flags(const struct transfer_command *command)
-{
-    const struct setting *tables[TABLES_MAX];
-    list_tables(command, tables);
-    for (size_t i = 0; tables[i]; i++)
-        settings_print_help(tables[i], stdout);
+    flag_groups_add(groups, (struct flag_group){"Output", common_settings, false});
 }
 
 static enum status take_flag(struct transfer *t, const struct setting *const *tables,
@@ -127,8 +116,11 @@ static enum status settle(struct transfer *t, struct keyspace_options *store, st
 static enum status parse(struct transfer *t, const struct transfer_command *command,
                          char **arguments, struct error *err)
 {
-    const struct setting *tables[TABLES_MAX];
-    list_tables(command, tables);
+    struct flag_groups groups = {0};
+    transfer_list_flags(command, &groups);
+    const struct setting *tables[COMMAND_FLAG_GROUPS_MAX + 1] = {0};
+    for (size_t i = 0; i < groups.count; i++)
+        tables[i] = groups.items[i].table;
     struct settings store;
     settings_init(&store, plan_store_settings(), sizeof(struct keyspace_options), &t->memory);
     size_t count = 0;
@@ -144,10 +136,13 @@ static enum status parse(struct transfer *t, const struct transfer_command *comm
                              arguments[-1]);
         }
     }
+    /* What cannot be undone is not left to the environment. */
     if (!command->operands && !settings_given(&store, "store"))
         return error_set(err, ST_INVALID, "give --store");
     if (command->operands && (!t->protocol || count < command->operand_count))
         return error_set(err, ST_INVALID, "give zookeeper or etcd, and %s", command->operands);
+    if (command->opens_store && settings_read_environment(&store, err) != ST_OK)
+        return err->status;
     return settle(t, store.values, err);
 }
 
@@ -157,6 +152,6 @@ bool transfer_parse(struct transfer *t, const struct transfer_command *command, 
     struct error err;
     if (parse(t, command, arguments, &err) == ST_OK)
         return true;
-    log_error("%s (see oxbridge %s --help)", err.message, command->name);
+    command_misused(command->name, &err);
     return false;
 }

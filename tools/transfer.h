@@ -41,7 +41,9 @@ struct transfer {
 
 /* Logs a mistake and returns false. Either way, free `memory`. */
 bool transfer_parse(struct transfer *t, const struct transfer_command *command, char **arguments);
-void transfer_print_flags(const struct transfer_command *command);
+void transfer_list_flags(const struct transfer_command *command, struct flag_groups *groups);
+
+extern const struct command_word transfer_protocols[];
 
 /* report.c */
 

@@ -18,18 +18,6 @@ static const struct setting settings[] = {
 static const struct transfer_command command = {"verify", "LEFT and RIGHT", SIDES, settings, true,
                                                 false};
 
-void command_verify_help(void)
-{
-    puts(
-        "usage: oxbridge verify zookeeper|etcd LEFT RIGHT [FLAG]...\n\n"
-        "Each is a data directory, a snapshot, or a live server's HOST:PORT. Exits with 0 if they\n"
-        "are the same, 1 if they differ, and 2 if something could not be read. --log-dir is for\n"
-        "the first that is a path.\n\n"
-        "  oxbridge verify zookeeper /var/lib/zookeeper 127.0.0.1:2181\n"
-        "  oxbridge verify etcd https://old:2379 https://new:2379 --cacert ca.crt\n");
-    transfer_print_flags(&command);
-}
-
 static int compare_differences(const void *left, const void *right)
 {
     const struct difference *a = left;
@@ -107,10 +95,32 @@ static enum exit_status run(const struct transfer *t)
     return verdict;
 }
 
-enum exit_status command_verify(char **arguments)
+static enum exit_status parse_and_run(char **arguments)
 {
     struct transfer t;
     enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
     arena_fini(&t.memory);
     return status;
 }
+
+static void list_flags(struct flag_groups *groups)
+{
+    transfer_list_flags(&command, groups);
+}
+
+const struct command command_verify = {
+    .name = "verify",
+    .summary = "compare two servers or snapshots",
+    .usages = {"zookeeper|etcd LEFT RIGHT [FLAG]..."},
+    .description =
+        "Each is a data directory, a snapshot, or a live server's HOST:PORT. Exits with 0 if they\n"
+        "are the same, 1 if they differ, and 2 if something could not be read. --log-dir is for\n"
+        "the first that is a path.",
+    .words = transfer_protocols,
+    .list_flags = list_flags,
+    .examples = {{"what was imported against what is served",
+                  "zookeeper /var/lib/zookeeper 127.0.0.1:2181"},
+                 {"two servers, over TLS",
+                  "etcd https://old:2379 https://new:2379 --cacert ca.crt"}},
+    .run = parse_and_run,
+};

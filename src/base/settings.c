@@ -1,12 +1,15 @@
 #include "base/settings.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 
 enum {
-    HELP_COLUMN = 36
+    HELP_COLUMN = 36,
+    PART_BYTES_LEAST = 4 /* of a name, for it to suggest the whole */
 };
 
 static const char *keep(struct settings *s, const char *text)
@@ -82,12 +85,18 @@ enum status settings_next_flag(char ***arguments, const struct setting *const *t
                                struct assignment *flag, struct error *err)
 {
     const char *argument = *(*arguments)++;
-    if (strncmp(argument, "--", 2) != 0)
-        return error_set(err, ST_INVALID, "unexpected argument \"%s\"", argument);
-    struct slice name = slice_of(argument + 2, strcspn(argument + 2, "="));
-    const struct setting *row = settings_row(tables, name);
-    if (!row)
-        return error_set(err, ST_INVALID, "there is no flag --%.*s", SLICE_ARG(name));
+    struct slice typed = slice_of(argument, strcspn(argument, "="));
+    bool is_flag = slice_starts_with(typed, SLICE("--"));
+    struct slice name = slice_skip(typed, is_flag ? 2 : 0);
+    const struct setting *row = is_flag ? settings_row(tables, name) : NULL;
+    if (!row) {
+        struct suggestion meant = settings_suggest(tables, typed);
+        if (is_flag)
+            error_set(err, ST_INVALID, "there is no flag %.*s", SLICE_ARG(typed));
+        else
+            error_set(err, ST_INVALID, "unexpected argument \"%s\"", argument);
+        return suggestion_append(&meant, "--", err);
+    }
     flag->name = row->name;
     if (name.data[name.len] == '=')
         flag->value = (const char *)name.data + name.len + 1;
@@ -109,14 +118,126 @@ static size_t row_of(const struct settings *s, const char *name)
 
 enum status settings_set(struct settings *s, const char *name, const char *text, struct error *err)
 {
+    return settings_set_from(s, name, text, NULL, err);
+}
+
+enum status settings_set_from(struct settings *s, const char *name, const char *text,
+                              const char *origin, struct error *err)
+{
     size_t row = row_of(s, name);
     s->given[row] = true;
+    s->origins[row] = origin ? keep(s, origin) : NULL;
     return parse(s, &s->table[row], text, err);
 }
 
 bool settings_given(const struct settings *s, const char *name)
 {
     return s->given[row_of(s, name)];
+}
+
+const char *settings_origin_of(const struct settings *const *all, const struct error *err)
+{
+    for (const char *at = err->message; (at = strstr(at, "--"));) {
+        at += 2;
+        struct slice name = slice_of(at, strspn(at, "abcdefghijklmnopqrstuvwxyz0123456789-"));
+        for (const struct settings *const *s = all; *s; s++) {
+            const struct setting *row = settings_find(*s, name);
+            if (row && (*s)->given[row - (*s)->table])
+                return (*s)->origins[row - (*s)->table];
+        }
+    }
+    return NULL;
+}
+
+/* ---- The environment ---- */
+
+struct setting_variable settings_variable(const char *name)
+{
+    struct setting_variable v;
+    assert(strlen(name) <= SETTINGS_NAME_BYTES_MAX);
+    snprintf(v.name, sizeof v.name, SETTINGS_VARIABLE_PREFIX "%s", name);
+    for (char *c = v.name; *c; c++)
+        *c = (char)(*c == '-' ? '_' : toupper((unsigned char)*c));
+    const char *value = getenv(v.name);
+    v.value = value && *value ? value : NULL;
+    return v;
+}
+
+enum status settings_read_environment(struct settings *s, struct error *err)
+{
+    for (const struct setting *row = s->table; row->name; row++) {
+        struct setting_variable v = settings_variable(row->name);
+        if (v.value && !settings_given(s, row->name) &&
+            settings_set_from(s, row->name, v.value, v.name, err))
+            return error_wrap(err, "%s", v.name);
+    }
+    return ST_OK;
+}
+
+/* ---- Help ---- */
+
+struct plain_name {
+    char text[SETTINGS_NAME_BYTES_MAX + 1];
+    size_t len;
+};
+
+static struct plain_name plain_name_of(struct slice name)
+{
+    struct plain_name plain = {0};
+    for (size_t i = 0; i < name.len && plain.len < SETTINGS_NAME_BYTES_MAX; i++)
+        if (plain.len || name.data[i] != '-')
+            plain.text[plain.len++] = (char)(name.data[i] == '_' ? '-' : tolower(name.data[i]));
+    return plain;
+}
+
+/* An edit adds, drops or changes a letter, or swaps two neighbours. */
+static size_t count_edits(const struct plain_name *a, const struct plain_name *b)
+{
+    size_t edits[SETTINGS_NAME_BYTES_MAX + 1][SETTINGS_NAME_BYTES_MAX + 1] = {0};
+    for (size_t i = 0; i <= a->len; i++) {
+        for (size_t j = 0; j <= b->len; j++) {
+            size_t least = i + j;
+            if (i && j)
+                least = MIN(MIN(edits[i - 1][j], edits[i][j - 1]) + 1,
+                            edits[i - 1][j - 1] + (a->text[i - 1] != b->text[j - 1]));
+            if (i > 1 && j > 1 && a->text[i - 1] == b->text[j - 2] &&
+                a->text[i - 2] == b->text[j - 1])
+                least = MIN(least, edits[i - 2][j - 2] + 1);
+            edits[i][j] = least;
+        }
+    }
+    return edits[a->len][b->len];
+}
+
+void suggestion_offer(struct suggestion *s, const char *name)
+{
+    struct plain_name typed = plain_name_of(s->typed);
+    struct plain_name offered = plain_name_of(slice_of_string(name));
+    size_t edits = count_edits(&typed, &offered);
+    bool close = edits <= typed.len / 3 ||
+                 (typed.len >= PART_BYTES_LEAST && strstr(offered.text, typed.text));
+    if (close && (!s->name || edits < s->edits)) {
+        s->name = name;
+        s->edits = edits;
+    }
+}
+
+struct suggestion settings_suggest(const struct setting *const *tables, struct slice typed)
+{
+    struct suggestion s = {.typed = typed};
+    for (; *tables; tables++)
+        for (const struct setting *row = *tables; row->name; row++)
+            suggestion_offer(&s, row->name);
+    return s;
+}
+
+enum status suggestion_append(const struct suggestion *s, const char *dashes, struct error *err)
+{
+    size_t len = strlen(err->message);
+    if (s->name)
+        snprintf(err->message + len, sizeof err->message - len, "; did you mean %s%s?", dashes,
+                 s->name);
+    return err->status;
 }
 
 void settings_print_help(const struct setting *table, FILE *out)

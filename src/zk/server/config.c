@@ -51,10 +51,10 @@ const struct setting zk_settings[] = {
     {"zk-super-digest", SETTING_TEXT, AT(super_digest), "USER:DIGEST",
      "the digest identity that skips ACLs", NULL, 0, 0},
     {"zk-x509-super-user", SETTING_TEXT, AT(x509_super_user), "SUBJECT",
-     "the certificate that does", NULL, 0, 0},
-    {"zk-sasl-super-user", SETTING_TEXT, AT(sasl_super_user), "NAME", "the SASL user who does",
-     NULL, 0, 0},
-    {"zk-skip-acl", SETTING_BOOL, AT(rules.skip_acl), NULL, "everyone does", NULL, 0, 0},
+     "the certificate that skips ACLs", NULL, 0, 0},
+    {"zk-sasl-super-user", SETTING_TEXT, AT(sasl_super_user), "NAME",
+     "the SASL user who skips ACLs", NULL, 0, 0},
+    {"zk-skip-acl", SETTING_BOOL, AT(rules.skip_acl), NULL, "everyone skips ACLs", NULL, 0, 0},
     {"zk-require-auth", SETTING_TEXT, AT(required_schemes), "LIST",
      "close connections without an identity of one of these schemes", NULL, 0, 0},
     {"zk-keystore", SETTING_TEXT, AT(tls.cert_file), "FILE",
@@ -65,13 +65,14 @@ const struct setting zk_settings[] = {
      "the authorities of clients' certificates, likewise", NULL, 0, 0},
     {"zk-truststore-password", SETTING_TEXT, AT(tls.ca_password), "TEXT", "its password", NULL, 0,
      0},
-    {"zk-client-auth", SETTING_TEXT, AT(client_auth), "MODE", "need, want or none", "need", 0, 0},
+    {"zk-client-auth", SETTING_TEXT, AT(client_auth), "need|want|none",
+     "a certificate from clients", "need", 0, 0},
     {"zk-jaas-file", SETTING_TEXT, AT(jaas_file), "FILE",
      "SASL users or a Kerberos principal, in its Server section", NULL, 0, 0},
     {"zk-kerberos-strip-host", SETTING_BOOL, AT(strip_kerberos_host), NULL,
      "from a client's principal", NULL, 0, 0},
-    {"zk-kerberos-strip-realm", SETTING_BOOL, AT(strip_kerberos_realm), NULL, "likewise", NULL, 0,
-     0},
+    {"zk-kerberos-strip-realm", SETTING_BOOL, AT(strip_kerberos_realm), NULL,
+     "from a client's principal", NULL, 0, 0},
     LEGACY_SETTINGS("zk-source", struct zk_config, "HOSTS"),
     {"zk-source-jaas-file", SETTING_TEXT, AT(source_jaas_file), "FILE",
      "our SASL login there, in its Client section", NULL, 0, 0},
@@ -117,7 +118,8 @@ static enum status configure_sessions(struct zk_config *c, struct error *err)
     if (c->min_session_ms > c->max_session_ms)
         return error_set(err, ST_INVALID,
                          "the shortest session timeout, %" PRIu64
-                         " ms, is above the longest, %" PRIu64 " ms",
+                         " ms, is above the longest, %" PRIu64
+                         " ms: change --zk-min-session-ms or --zk-max-session-ms",
                          c->min_session_ms, c->max_session_ms);
     return ST_OK;
 }
@@ -147,11 +149,13 @@ static enum status configure_tls(struct zk_config *c, struct error *err)
     if (!c->tls_listen && c->tls.cert_file && !c->zoo_cfg)
         return error_set(err, ST_INVALID, "--zk-keystore is of use only with --zk-tls-listen");
     if (c->tls_listen && !c->tls.cert_file)
-        return error_set(err, ST_INVALID,
-                         "TLS needs a keystore: ssl.keyStore.location, or --zk-keystore");
+        return error_set(
+            err, ST_INVALID,
+            "TLS needs a keystore for --zk-tls-listen: ssl.keyStore.location, or --zk-keystore");
     if (c->tls_listen && mode != TLS_CLIENTS_UNCHECKED && !c->tls.ca_file)
         return error_set(err, ST_INVALID,
-                         "checking clients' certificates needs a truststore: give --zk-truststore, "
+                         "checking clients' certificates needs a truststore: give --zk-tls-listen "
+                         "a --zk-truststore, "
                          "or --zk-client-auth none");
     return ST_OK;
 }
@@ -166,7 +170,8 @@ static enum status configure_authentication(struct settings *s, struct error *er
             !(slice_equal(scheme, SLICE("x509")) && c->tls_listen) &&
             !(slice_equal(scheme, SLICE("sasl")) && c->jaas_file))
             return error_set(err, ST_INVALID,
-                             "no client could have the required scheme \"%.*s\": there are digest, "
+                             "--zk-require-auth: no client could have the required scheme "
+                             "\"%.*s\": there are digest, "
                              "ip, x509 with TLS, and sasl with --zk-jaas-file",
                              SLICE_ARG(scheme));
     }
@@ -175,8 +180,8 @@ static enum status configure_authentication(struct settings *s, struct error *er
     struct jaas *jaas = arena_alloc(s->memory, sizeof *jaas);
     c->jaas = jaas;
     if (jaas_read(jaas, c->jaas_file, "Server", s->memory, err) != ST_OK)
-        return err->status;
-    return zk_sasl_prepare(jaas, err) ? error_wrap(err, "%s", c->jaas_file) : ST_OK;
+        return error_wrap(err, "--zk-jaas-file");
+    return zk_sasl_prepare(jaas, err) ? error_wrap(err, "--zk-jaas-file: %s", c->jaas_file) : ST_OK;
 }
 
 enum status zk_configure(struct settings *s, struct error *err)

@@ -13,16 +13,30 @@ enum {
     FILE_BYTES_MAX = 1 * MIB
 };
 
+struct property {
+    const char *name, *value;
+    const char *origin; /* FILE:LINE, or a variable's name */
+    bool used;
+};
+
 struct properties {
     struct settings *settings;
     const char *path;
-    struct buf list; /* of struct assignment; a name is NULL once it has been used */
+    struct buf list; /* of struct property */
 };
 
-static struct assignment *items_of(const struct properties *p, size_t *count)
+/* What is left to read of a file or variable. */
+struct lines {
+    const char *source;
+    bool numbered;
+    struct slice text;
+    size_t taken;
+};
+
+static struct property *items_of(const struct properties *p, size_t *count)
 {
-    *count = p->list.len / sizeof(struct assignment);
-    return (struct assignment *)p->list.data;
+    *count = p->list.len / sizeof(struct property);
+    return (struct property *)p->list.data;
 }
 
 static const char *keep(const struct properties *p, struct slice text)
@@ -30,36 +44,55 @@ static const char *keep(const struct properties *p, struct slice text)
     return (const char *)arena_dup(p->settings->memory, text).data;
 }
 
-static void add(struct properties *p, struct slice name, struct slice value)
+static void add(struct properties *p, struct slice name, struct slice value, const char *origin)
 {
     if (slice_starts_with(name, SLICE("zookeeper.")))
         name = slice_skip(name, strlen("zookeeper."));
-    struct assignment item = {keep(p, name), keep(p, text_trim(value))};
+    struct property item = {keep(p, name), keep(p, text_trim(value)), origin, false};
     buf_append(&p->list, slice_of(&item, sizeof item));
 }
 
-/* The last value; NULL if there is none. */
-static const char *take(struct properties *p, const char *name)
+/* The last of that name. Its value is NULL if there is none. */
+static struct property take(struct properties *p, const char *name)
 {
     size_t count;
-    const char *value = NULL;
-    for (struct assignment *item = items_of(p, &count); count--; item++) {
-        if (item->name && strcmp(item->name, name) == 0) {
-            value = item->value;
-            item->name = NULL;
+    struct property last = {.name = name, .origin = p->path};
+    for (struct property *item = items_of(p, &count); count--; item++) {
+        if (strcmp(item->name, name) == 0) {
+            item->used = true;
+            last = *item;
         }
     }
-    return value;
+    return last;
 }
 
 /* ---- Reading ---- */
 
+static const char *next_origin(const struct properties *p, const struct lines *l)
+{
+    return l->numbered
+               ? (const char *)arena_printf(p->settings->memory, "%s:%zu", l->source, l->taken + 1)
+                     .data
+               : l->source;
+}
+
+/* As in Java, a line ends with LF, CR or both. */
+static struct slice next_line(struct lines *l)
+{
+    struct slice line = slice_of(l->text.data, strcspn((const char *)l->text.data, "\r\n"));
+    l->text = slice_skip(l->text, line.len);
+    l->text = slice_skip(l->text, slice_starts_with(l->text, SLICE("\r")));
+    l->text = slice_skip(l->text, slice_starts_with(l->text, SLICE("\n")));
+    l->taken++;
+    return text_trim(line);
+}
+
 /* One line of Java's properties, with those that continue it, and its escapes undone. */
-static void take_line(struct slice *text, struct buf *line)
+static void take_line(struct lines *l, struct buf *line)
 {
     line->len = 0;
-    for (bool goes_on = true; goes_on && text->len;) {
-        struct slice part = text_trim(text_split(text, '\n'));
+    for (bool goes_on = true; goes_on && l->text.len;) {
+        struct slice part = next_line(l);
         if (!line->len && part.len && (part.data[0] == '#' || part.data[0] == '!'))
             return;
         goes_on = false;
@@ -71,33 +104,36 @@ static void take_line(struct slice *text, struct buf *line)
     }
 }
 
-static void parse_properties(struct properties *p, struct slice text)
+static void parse_properties(struct properties *p, const char *text)
 {
     struct buf line = {0};
-    while (text.len) {
-        take_line(&text, &line);
+    for (struct lines l = {p->path, true, slice_of_string(text), 0}; l.text.len;) {
+        const struct lines before = l;
+        take_line(&l, &line);
         if (!line.len)
             continue;
         *buf_reserve(&line, 1) = '\0';
         struct slice name = slice_of(line.data, strcspn((const char *)line.data, "=: \t"));
         struct slice value = text_trim(slice_skip(buf_slice(&line), name.len));
-        add(p, name,
-            slice_skip(value, value.len && (value.data[0] == '=' || value.data[0] == ':')));
+        add(p, name, slice_skip(value, value.len && (value.data[0] == '=' || value.data[0] == ':')),
+            next_origin(p, &before));
     }
     buf_fini(&line);
 }
 
-static void parse_jvm_flags(struct properties *p, const char *flags)
+static void parse_jvm_flags(struct properties *p, const char *source, bool is_file,
+                            const char *flags)
 {
-    for (struct slice text = slice_of_string(flags ? flags : ""); text.len;) {
-        const char *line = keep(p, text_trim(text_split(&text, '\n')));
+    for (struct lines l = {source, is_file, slice_of_string(flags ? flags : ""), 0}; l.text.len;) {
+        const struct lines before = l;
+        const char *line = keep(p, next_line(&l));
         for (const char *at = line; line[0] != '#' && (at = strstr(at, "-D"));) {
             bool begins_word = at == line || strchr(" \t\"'=", at[-1]);
             at += 2;
             struct slice value = slice_of(at, strcspn(at, " \t\"'"));
             struct slice name = text_split(&value, '=');
             if (begins_word)
-                add(p, name, value);
+                add(p, name, value, next_origin(p, &before));
         }
     }
 }
@@ -109,17 +145,17 @@ static enum status read_files(struct properties *p, struct error *err)
         (const char *)arena_printf(p->settings->memory, "%s/java.env",
                                    dirname((char *)keep(p, slice_of_string(p->path))))
             .data;
-    parse_jvm_flags(p, getenv("JVMFLAGS"));
-    parse_jvm_flags(p, getenv("SERVER_JVMFLAGS"));
+    parse_jvm_flags(p, "JVMFLAGS", false, getenv("JVMFLAGS"));
+    parse_jvm_flags(p, "SERVER_JVMFLAGS", false, getenv("SERVER_JVMFLAGS"));
     enum status status = file_read_text(beside, FILE_BYTES_MAX, &text, err);
     if (status == ST_OK)
-        parse_jvm_flags(p, (const char *)text.data);
+        parse_jvm_flags(p, beside, true, (const char *)text.data);
     if (status == ST_OK || status == ST_NOT_FOUND)
         status = file_read_text(p->path, FILE_BYTES_MAX, &text, err);
     if (status == ST_OK)
-        parse_properties(p, buf_slice(&text));
+        parse_properties(p, (const char *)text.data);
     buf_fini(&text);
-    return status;
+    return status ? error_wrap(err, "--zoo-cfg") : ST_OK;
 }
 
 /* ---- Applying ---- */
@@ -129,14 +165,17 @@ static bool is_true(const char *value)
     return value && strcasecmp(value, "true") == 0;
 }
 
-static enum status set(struct properties *p, const char *name, const char *flag, const char *value,
-                       struct error *err)
+/* Gives the flag a value that has been worked out `from` a property. */
+static enum status set(struct properties *p, struct property from, const char *flag,
+                       const char *value, struct error *err)
 {
     if (!value || settings_given(p->settings, flag))
         return ST_OK;
     if (settings_find(p->settings, slice_of_string(flag))->type == SETTING_BOOL)
         value = is_true(value) ? "true" : "false";
-    return settings_set(p->settings, flag, value, err) ? error_wrap(err, "%s", name) : ST_OK;
+    return settings_set_from(p->settings, flag, value, from.origin, err)
+               ? error_wrap(err, "%s: %s", from.origin, from.name)
+               : ST_OK;
 }
 
 static enum status apply_plain_settings(struct properties *p, struct error *err)
@@ -167,7 +206,8 @@ static enum status apply_plain_settings(struct properties *p, struct error *err)
         {"ssl.clientAuth", "zk-client-auth"},
     };
     for (size_t i = 0; i < ARRAY_LEN(flags); i++) {
-        const char *value = take(p, flags[i].name);
+        struct property found = take(p, flags[i].name);
+        const char *value = found.value;
         bool is_number =
             settings_find(p->settings, slice_of_string(flags[i].value))->type == SETTING_NUMBER;
         if (value && is_number && strncmp(value, "0x", 2) == 0)
@@ -175,22 +215,23 @@ static enum status apply_plain_settings(struct properties *p, struct error *err)
                 (const char *)arena_printf(p->settings->memory, "%llu", strtoull(value, NULL, 16))
                     .data;
         if (value && !(is_number && strcmp(value, "-1") == 0) &&
-            set(p, flags[i].name, flags[i].value, value, err))
+            set(p, found, flags[i].value, value, err))
             return err->status;
     }
-    return set(p, "", "zk-words", "srvr", err);
+    return set(p, take(p, "4lw.commands.whitelist"), "zk-words", "srvr", err);
 }
 
 static enum status apply_listener(struct properties *p, const char *flag, const char *host_name,
                                   const char *port_name, const char *default_port,
                                   struct error *err)
 {
-    const char *host = take(p, host_name);
-    const char *port = take(p, port_name);
+    const char *host = take(p, host_name).value;
+    struct property found = take(p, port_name);
+    const char *port = found.value;
     if (!port && !default_port)
         return ST_OK;
     bool brackets = host && strchr(host, ':') && host[0] != '[';
-    return set(p, port_name, flag,
+    return set(p, found, flag,
                (const char *)arena_printf(p->settings->memory, brackets ? "[%s]:%s" : "%s:%s",
                                           host ? host : "", port ? port : default_port)
                    .data,
@@ -200,7 +241,7 @@ static enum status apply_listener(struct properties *p, const char *flag, const 
 static enum status apply_listeners(struct properties *p, struct error *err)
 {
     const struct zk_config *c = p->settings->values;
-    const char *enabled = take(p, "admin.enableServer");
+    const char *enabled = take(p, "admin.enableServer").value;
     if (apply_listener(p, "zk-listen", "clientPortAddress", "clientPort", NULL, err) ||
         apply_listener(p, "zk-tls-listen", "secureClientPortAddress", "secureClientPort", NULL,
                        err) ||
@@ -209,43 +250,53 @@ static enum status apply_listeners(struct properties *p, struct error *err)
                         "8080", err)))
         return err->status;
     if (!c->listen && !c->tls_listen)
-        return error_set(err, ST_INVALID, "it has no clientPort: add one, or give --zk-listen");
+        return error_set(err, ST_INVALID, "%s: it has no clientPort: add one, or give --zk-listen",
+                         p->path);
     return ST_OK;
 }
 
 static enum status apply_password_file(struct properties *p, const char *name, const char *flag,
                                        struct error *err)
 {
-    const char *path = take(p, name);
+    struct property path = take(p, name);
+    if (!path.value)
+        return ST_OK;
     struct buf text = {0};
-    enum status status = path ? file_read_text(path, FILE_BYTES_MAX, &text, err) : ST_OK;
-    if (path && status == ST_OK)
-        status = set(p, name, flag, keep(p, text_trim(buf_slice(&text))), err);
+    enum status status = file_read_text(path.value, FILE_BYTES_MAX, &text, err)
+                             ? error_wrap(err, "%s: %s", path.origin, name)
+                             : set(p, path, flag, keep(p, text_trim(buf_slice(&text))), err);
     buf_fini(&text);
     return status;
+}
+
+static enum status apply_required_schemes(struct properties *p, struct error *err)
+{
+    struct property enabled = take(p, "enforce.auth.enabled");
+    struct property schemes = take(p, "enforce.auth.schemes");
+    struct property sasl = take(p, "sessionRequireClientSASLAuth");
+    if (is_true(enabled.value) && !schemes.value)
+        return error_set(err, ST_INVALID, "%s: enforce.auth.enabled needs enforce.auth.schemes",
+                         enabled.origin);
+    if (is_true(sasl.value))
+        return set(p, sasl, "zk-require-auth", "sasl", err);
+    return is_true(enabled.value) ? set(p, schemes, "zk-require-auth", schemes.value, err) : ST_OK;
 }
 
 static enum status apply_security(struct properties *p, struct error *err)
 {
     struct zk_config *c = p->settings->values;
-    const char *schemes = take(p, "enforce.auth.schemes");
-    const char *key_type = take(p, "ssl.keyStore.type");
-    const char *trust_type = take(p, "ssl.trustStore.type");
-    const char *versions = take(p, "ssl.enabledProtocols");
+    const char *key_type = take(p, "ssl.keyStore.type").value;
+    const char *trust_type = take(p, "ssl.trustStore.type").value;
+    const char *versions = take(p, "ssl.enabledProtocols").value;
     c->keystore_is_pem = key_type && strcasecmp(key_type, "PEM") == 0;
     c->truststore_is_pem = trust_type && strcasecmp(trust_type, "PEM") == 0;
     if (versions && !strstr(versions, "TLSv1.2"))
         c->tls.least_version = TLS1_3_VERSION;
-    const char *skip_acl = take(p, "skipACL"); /* ZooKeeper heeds only this spelling */
-    if (skip_acl && strcmp(skip_acl, "yes") == 0 && set(p, "skipACL", "zk-skip-acl", "true", err))
+    struct property skip_acl = take(p, "skipACL"); /* ZooKeeper heeds only this spelling */
+    if (skip_acl.value && strcmp(skip_acl.value, "yes") == 0 &&
+        set(p, skip_acl, "zk-skip-acl", "true", err))
         return err->status;
-    if (!is_true(take(p, "enforce.auth.enabled")))
-        schemes = NULL;
-    else if (!schemes)
-        return error_set(err, ST_INVALID, "enforce.auth.enabled needs enforce.auth.schemes");
-    if (is_true(take(p, "sessionRequireClientSASLAuth")))
-        schemes = "sasl";
-    if (set(p, "enforce.auth.schemes", "zk-require-auth", schemes, err) ||
+    if (apply_required_schemes(p, err) ||
         apply_password_file(p, "ssl.keyStore.passwordPath", "zk-keystore-password", err) ||
         apply_password_file(p, "ssl.trustStore.passwordPath", "zk-truststore-password", err))
         return err->status;
@@ -253,7 +304,7 @@ static enum status apply_security(struct properties *p, struct error *err)
 }
 
 /* Why a setting that is left over cannot just be ignored; NULL if it can. */
-static const char *objection(const struct zk_config *c, const struct assignment *item)
+static const char *objection(const struct zk_config *c, const struct property *item)
 {
     static const char *const harmless[] = {"ssl.quorum.",
                                            "ssl.protocol",
@@ -304,12 +355,12 @@ static const char *objection(const struct zk_config *c, const struct assignment 
 static enum status account_for_the_rest(struct properties *p, struct error *err)
 {
     size_t count;
-    for (const struct assignment *item = items_of(p, &count); count--; item++) {
-        const char *why = item->name ? objection(p->settings->values, item) : NULL;
+    for (const struct property *item = items_of(p, &count); count--; item++) {
+        const char *why = item->used ? NULL : objection(p->settings->values, item);
         if (why)
-            return error_set(err, ST_INVALID, "cannot honour the security setting %s: %s",
-                             item->name, why);
-        if (item->name && strncmp(item->name, "authProvider.", strlen("authProvider.")) != 0)
+            return error_set(err, ST_INVALID, "%s: cannot honour the security setting %s: %s",
+                             item->origin, item->name, why);
+        if (!item->used && strncmp(item->name, "authProvider.", strlen("authProvider.")) != 0)
             log_info("%s: ignoring %s", p->path, item->name);
     }
     return ST_OK;
@@ -318,10 +369,9 @@ static enum status account_for_the_rest(struct properties *p, struct error *err)
 enum status zk_read_zoo_cfg(struct settings *s, const char *path, struct error *err)
 {
     struct properties p = {.settings = s, .path = path};
-    enum status status = read_files(&p, err);
-    if (status == ST_OK && (apply_plain_settings(&p, err) || apply_listeners(&p, err) ||
-                            apply_security(&p, err) || account_for_the_rest(&p, err)))
-        status = error_wrap(err, "%s", path);
+    bool failed = read_files(&p, err) || apply_plain_settings(&p, err) ||
+                  apply_listeners(&p, err) || apply_security(&p, err) ||
+                  account_for_the_rest(&p, err);
     buf_fini(&p.list);
-    return status;
+    return failed ? err->status : ST_OK;
 }
