@@ -21,6 +21,10 @@ const struct setting plan_process_settings[] = {
      0, 0},
     {"check", SETTING_BOOL, PROCESS(check), NULL,
      "check the settings and exit; opens no store or port", NULL, 0, 0},
+    {"log-level", SETTING_TEXT, PROCESS(log_level), "debug|info|warning|error",
+     "the least that is logged", "info", 0, 0},
+    {"log-format", SETTING_TEXT, PROCESS(log_format), "text|json", "of each line on standard error",
+     "text", 0, 0},
     {"admin-listen", SETTING_TEXT, PROCESS(admin_listen), "ADDR", "serve the admin API here",
      "127.0.0.1:7180", 0, 0},
     {"admin-token-file", SETTING_TEXT, PROCESS(admin_token_file), "FILE",
@@ -299,7 +303,6 @@ static enum status settle_admin(struct plan *p, struct error *err)
 static enum status settle_served_store(struct plan *p, const struct assignments *general,
                                        struct error *err)
 {
-    settings_init(&p->general, plan_keyspace_settings, sizeof(struct keyspace_options), &p->memory);
     struct keyspace_options *o = p->general.values;
     if (assign(&p->general, general, err) != ST_OK)
         return err->status;
@@ -339,6 +342,20 @@ static void add_variables(struct plan *p, const struct setting *table, struct as
     }
 }
 
+static enum status assign_process(struct plan *p, const struct assignments *list, struct error *err)
+{
+    const struct process_options *o = p->options;
+    if (assign(&p->process, list, err) != ST_OK)
+        return err->status;
+    if (log_configure(o->log_level, NULL, err) != ST_OK)
+        error_wrap(err, "--log-level");
+    else if (log_configure(o->log_level, o->log_format, err) != ST_OK)
+        error_wrap(err, "--log-format");
+    else
+        return ST_OK;
+    return plan_locate(p, NULL, err);
+}
+
 /* Into the file's own settings. Of two with one name, the later overrides. */
 static enum status gather(struct plan *p, char **arguments, struct plan_file *file,
                           struct error *err)
@@ -346,7 +363,6 @@ static enum status gather(struct plan *p, char **arguments, struct plan_file *fi
     const struct setting *const tables[] = {plan_process_settings, plan_keyspace_settings,
                                             zk_front_end.settings, etcd_front_end.settings, NULL};
     struct assignments overrides = {0};
-    warn_of_mistyped_variables(tables);
     for (size_t i = 0; tables[i]; i++)
         add_variables(p, tables[i], &overrides);
     while (*arguments) {
@@ -356,13 +372,17 @@ static enum status gather(struct plan *p, char **arguments, struct plan_file *fi
         assignments_add(&overrides, &p->memory,
                         (struct given_setting){flag.name, flag.value, NULL});
     }
-    if (assign(&p->process, &overrides, err) ||
+    /* Ahead of the file too, since they name it and say how its mistakes are logged. */
+    if (assign_process(p, &overrides, err) ||
         (p->options->config_file &&
          plan_file_read(file, p->options->config_file, tables, &p->memory, err)))
         return err->status;
     for (size_t i = 0; i < overrides.count; i++)
         assignments_add(&file->settings, &p->memory, overrides.items[i]);
-    return assign(&p->process, &file->settings, err);
+    if (assign_process(p, &file->settings, err) != ST_OK)
+        return err->status;
+    warn_of_mistyped_variables(tables);
+    return ST_OK;
 }
 
 enum status plan_make(struct plan *p, char **arguments, struct error *err)
@@ -370,6 +390,7 @@ enum status plan_make(struct plan *p, char **arguments, struct error *err)
     *p = (struct plan){0};
     settings_init(&p->process, plan_process_settings, sizeof *p->options, &p->memory);
     p->options = p->process.values;
+    settings_init(&p->general, plan_keyspace_settings, sizeof(struct keyspace_options), &p->memory);
     struct plan_file file = {0};
     if (gather(p, arguments, &file, err) || settle_served_store(p, &file.settings, err))
         return err->status;

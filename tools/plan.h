@@ -14,6 +14,7 @@ enum {
 struct process_options {
     bool check;
     const char *config_file;
+    const char *log_level, *log_format;
     const char *admin_listen;
     const char *admin_token_file;
     struct tls_options admin_tls;
@@ -64,7 +65,8 @@ struct plan {
 extern const struct setting plan_process_settings[];  /* of process_options */
 extern const struct setting plan_keyspace_settings[]; /* of keyspace_options */
 
-/* Reads the files that the settings name, but opens no store. Either way, call plan_fini. */
+/* Reads the files that the settings name, and sets up the log, but opens no store. Either way, call
+ * plan_fini. */
 enum status plan_make(struct plan *p, char **arguments, struct error *err);
 void plan_fini(struct plan *p);
 /* Puts before a mistake's message the line or variable at fault, and the keyspace `k` if a file

@@ -91,6 +91,8 @@ def test_a_check_makes_no_directory_and_uses_no_port(tmp_path):
         ("drain-delay-ms", "admin-cert-file", ":14: --admin-cert-file: "),
         ("drain-delay-ms", "zk-jaas-file", ":14: keyspace kafka: --zk-jaas-file: "),
         ("drain-delay-ms", "check", ":14: --check is a flag, and cannot be set in a file"),
+        ("drain-delay-ms", "log-level", ":14: --log-level: the log level is debug, info,"),
+        ("drain-delay-ms", "log-format", ":14: --log-format: the log format is text or json"),
         ('"a ', '"http://a ', ':2: keyspace kafka: --store: store "http://a'),
     ],
 )
@@ -183,3 +185,22 @@ def test_a_server_heeds_its_variables_and_passes_over_others(serve):
     ignored = [line for line in server.process.output().splitlines() if "OXBRIDGE_" in line]
     assert len(ignored) == 1
     assert ignored[0].endswith("ignoring OXBRIDGE_ZK_TICKMS; did you mean OXBRIDGE_ZK_TICK_MS?")
+
+
+def test_logs_as_json(serve):
+    server = serve("zk", log_format="json", env={"OXBRIDGE_SHARD": "1"})
+    process = server.process
+    server.stop()
+    lines = [json.loads(line) for line in process.output().splitlines()]
+    assert {line["level"] for line in lines} == {"info", "warning"}
+    message = check("--log-format=json", "--config=absent.json", status=2)
+    assert "absent.json" in json.loads(message)["message"]
+
+
+@pytest.mark.parametrize(
+    ("level", "logged"), [("debug", {"debug", "info"}), ("info", {"info"}), ("warning", set())]
+)
+def test_log_levels(serve, level, logged):
+    server = serve("zk", log_level=level)
+    assert jute.word(server.ports["zk"], "ruok") == "imok"
+    assert {line.split()[1] for line in server.process.output().splitlines()} == logged
