@@ -34,6 +34,7 @@ libraries = [
   dependency('libnghttp2'),
   dependency('libprotobuf-c'),
   dependency('libsasl2'),
+  dependency('libsystemd'),
   dependency('libuv'),
   dependency('libxxhash'),
   dependency('openssl'),
@@ -64,8 +65,14 @@ oxbridge_dep = declare_dependency(
 subdir('tools')
 
 # Declared here so that they land at the top of the build folder.
+executables = {}
 foreach name, program_sources : programs
-  executable(name, program_sources, dependencies: oxbridge_dep, install: true)
+  executables += {
+    name: executable(name, program_sources, dependencies: oxbridge_dep, install: true),
+  }
 endforeach
 
-subdir('tests')
+subdir('packaging')
+if get_option('tests')
+  subdir('tests')
+endif

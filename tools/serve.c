@@ -8,6 +8,7 @@
 #include "commands.h"
 #include "etcd/front_end.h"
 #include "plan.h"
+#include "readiness.h"
 #include "store/oxia/server.h"
 #include "zk/front_end.h"
 
@@ -23,6 +24,7 @@ struct service {
     struct loop loop;
     struct courier courier;
     uv_signal_t signals[ARRAY_LEN(stop_signals)];
+    struct readiness readiness;
     struct admin admin;
     struct peer_port peer_port;
     struct oxia_server oxia_server;
@@ -55,6 +57,7 @@ static void stop(struct service *s)
     if (s->stopping)
         return;
     s->stopping = true;
+    readiness_stop(&s->readiness, 0);
     http_server_close(s->admin.server);
     peer_port_close(&s->peer_port);
     for (size_t i = 0; i < s->host_count; i++)
@@ -100,6 +103,7 @@ static void on_signal(uv_signal_t *handle, int number)
         return;
     }
     s->admin.stopping = true;
+    readiness_stop(&s->readiness, s->plan.options->drain_delay_ms);
     for (size_t i = 0; i < s->host_count; i++)
         host_drain(s->hosts[i]);
 }
@@ -221,12 +225,15 @@ static void run(struct service *s)
     struct error err = {0};
     allow_many_connections();
     courier_init(&s->courier, &s->loop);
+    readiness_init(&s->readiness, &s->loop, &s->courier);
     for (size_t i = 0; i < ARRAY_LEN(stop_signals); i++) {
         uv_signal_init(&s->loop.uv, &s->signals[i]);
         s->signals[i].data = s;
         uv_signal_start(&s->signals[i], on_signal, stop_signals[i]);
     }
-    if (start(s, &err) != ST_OK)
+    if (start(s, &err) == ST_OK)
+        readiness_await(&s->readiness, s->hosts, s->host_count);
+    else
         fail(s, &err);
     loop_run(&s->loop);
     for (size_t i = 0; i < s->host_count; i++)
