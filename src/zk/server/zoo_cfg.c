@@ -241,13 +241,16 @@ static enum status apply_listener(struct properties *p, const char *flag, const 
 static enum status apply_listeners(struct properties *p, struct error *err)
 {
     const struct zk_config *c = p->settings->values;
-    const char *enabled = take(p, "admin.enableServer").value;
+    struct property enable = take(p, "admin.enableServer");
+    bool enabled = !enable.value || strcmp(enable.value, "false") != 0;
+    if (enabled && enable.value && !is_true(enable.value))
+        log_warning("%s: the AdminServer is on: as in ZooKeeper, only \"false\" switches it off",
+                    enable.origin);
     if (apply_listener(p, "zk-listen", "clientPortAddress", "clientPort", NULL, err) ||
         apply_listener(p, "zk-tls-listen", "secureClientPortAddress", "secureClientPort", NULL,
                        err) ||
-        ((!enabled || strcmp(enabled, "false") != 0) &&
-         apply_listener(p, "zk-admin-server-listen", "admin.serverAddress", "admin.serverPort",
-                        "8080", err)))
+        (enabled && apply_listener(p, "zk-admin-server-listen", "admin.serverAddress",
+                                   "admin.serverPort", "8080", err)))
         return err->status;
     if (!c->listen && !c->tls_listen)
         return error_set(err, ST_INVALID, "%s: it has no clientPort: add one, or give --zk-listen",

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from harness import HOST, free_port, jute
+from harness import HOST, binary, free_port, jute, run
 from harness.certificates import Authority
 
 from .test_command_line import oxbridge
@@ -117,6 +117,14 @@ def test_a_mistake_names_its_line(tmp_path, saved_as, old, new, message):
 def test_a_mistake_in_a_zoo_cfg_names_its_line(tmp_path, saved_as, line, message):
     assert ":2999," in check_file(tmp_path / "zoo.cfg", ZOO_CFG, saved_as)
     assert message in check_file(tmp_path / "zoo.cfg", ZOO_CFG + line, saved_as, status=2)
+
+
+@pytest.mark.parametrize(("value", "warned"), [("False", True), ("false", False), ("true", False)])
+def test_an_admin_server_that_was_meant_to_be_off(tmp_path, value, warned):
+    (tmp_path / "zoo.cfg").write_text(f"clientPort=2999\nadmin.enableServer={value}\n")
+    done = run(binary("oxbridge"), "serve", "--check", "--zoo-cfg=zoo.cfg")
+    assert (":8080" in done.stdout) == (value != "false")
+    assert ("warning zoo.cfg:2: the AdminServer is on" in done.stderr) == warned
 
 
 def test_a_mistake_in_the_jvms_flags_names_their_place(tmp_path):
