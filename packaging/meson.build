@@ -11,6 +11,6 @@ custom_target('completion',
 
 install_data('oxbridge.service', install_dir: 'lib/systemd/system')
 install_data('sysusers.conf', rename: 'oxbridge.conf', install_dir: 'lib/sysusers.d')
-install_data('config.json', install_dir: data / 'oxbridge')
+install_data('alerts.yml', 'config.json', install_dir: data / 'oxbridge')
 install_data('../README.md', install_dir: data / 'doc/oxbridge')
 install_subdir('../docs', install_dir: data / 'doc/oxbridge')

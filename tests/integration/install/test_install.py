@@ -27,6 +27,7 @@ SHIPPED = [
     "lib/sysusers.d/oxbridge.conf",
     "share/bash-completion/completions/oxbridge",
     "share/doc/oxbridge/docs/install.md",
+    "share/oxbridge/alerts.yml",
     "share/oxbridge/config.json",
 ]
 
