@@ -64,11 +64,17 @@ oxbridge_dep = declare_dependency(
 
 subdir('tools')
 
+# The sanitizers bring their own.
+allocator = []
+if get_option('b_sanitize') == 'none'
+  allocator = declare_dependency(sources: 'tools/allocator.c', dependencies: dependency('jemalloc'))
+endif
+
 # Declared here so that they land at the top of the build folder.
 executables = {}
 foreach name, program_sources : programs
   executables += {
-    name: executable(name, program_sources, dependencies: oxbridge_dep, install: true),
+    name: executable(name, program_sources, dependencies: [allocator, oxbridge_dep], install: true),
   }
 endforeach
 

@@ -15,6 +15,11 @@ from harness.zookeeper import ZooKeeper
 
 PATIENCE_S = 1800
 QUOTA_BYTES = 8 << 30
+# Without compaction, a minute of its writes would pass any quota that etcd allows.
+FLAGS = {
+    "zk": {"zk_max_client_connections": 0},
+    "etcd": {"quota_backend_bytes": QUOTA_BYTES, "auto_compaction_retention": "10s"},
+}
 
 
 def cpu_seconds(pid):
@@ -122,12 +127,6 @@ class RealEtcd(Server):
 
 
 class Embedded(Server):
-    # Without compaction, a minute of its writes would pass any quota that etcd allows.
-    FLAGS = {
-        "zk": {"zk_max_client_connections": 0},
-        "etcd": {"quota_backend_bytes": QUOTA_BYTES, "auto_compaction_retention": "10s"},
-    }
-
     def __init__(self, protocol, directory):
         super().__init__(protocol, directory)
         self.store = self.open_store()
@@ -140,9 +139,7 @@ class Embedded(Server):
 
     def start(self):
         log, ports = self.directory / "oxbridge.log", {self.protocol: self.port}
-        self.proxy = Oxbridge(
-            self.store, log, [self.protocol], ports=ports, **self.FLAGS[self.protocol]
-        )
+        self.proxy = Oxbridge(self.store, log, [self.protocol], ports=ports, **FLAGS[self.protocol])
         self.process = self.proxy.start().process
 
     def settle(self):

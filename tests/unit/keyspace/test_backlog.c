@@ -1,5 +1,6 @@
 /* The order in which keys go to their records. */
 #include <criterion/criterion.h>
+#include <stdio.h>
 
 #include "base/memory.h"
 #include "keyspace/backlog.h"

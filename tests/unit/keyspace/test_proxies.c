@@ -233,3 +233,35 @@ Test(proxies, records_are_repaired_and_others_left_alone)
               !record.version.modifications);
     end();
 }
+
+static void write_new_keys(struct sim_proxy *p, int count)
+{
+    for (int i = 0; i < count; i++)
+        propose(p, arena_printf(&memory, "once/%06zu", write_count), &SLICE("value"));
+}
+
+/* The store could keep up, but only with no rest. */
+Test(proxies, records_wait_for_busy_writers_but_not_past_the_limit)
+{
+    enum {
+        LIMIT_MS = 600,
+        WRITING_MS = 2 * LIMIT_MS,
+        KEYS_A_MS = 60
+    };
+    writes = xcalloc((size_t)WRITING_MS * KEYS_A_MS, sizeof *writes);
+    sim_cluster_init(&cluster, 1);
+    cluster.config.record_lag_ms = LIMIT_MS;
+    cluster.config.checkpoint_bytes = INT32_MAX;
+    sim_start_all(&cluster);
+    struct sim_proxy *p = sim_sequencer(&cluster);
+    uint64_t most_ms = 0;
+    for (int ms = 0; ms < WRITING_MS; ms++) {
+        write_new_keys(p, KEYS_A_MS);
+        sim_clock_advance(&cluster.clock, 1);
+        most_ms = MAX(most_ms, keyspace_stats(p->keyspace).record_lag_ms);
+    }
+    cr_assert(most_ms > LIMIT_MS / 3 && most_ms < LIMIT_MS, "it reached %d ms", (int)most_ms);
+    sim_settle(&cluster);
+    cr_assert_eq(check_writes(sim_kv(p)), write_count);
+    end();
+}
