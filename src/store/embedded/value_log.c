@@ -106,10 +106,28 @@ static void add_unused(struct value_log *log, int64_t number)
     log->unused[log->unused_count++] = number;
 }
 
+/* LevelDB hears of a segment with its first frame. So one with a second, which it does not know,
+ * shows that it has lost a commit. */
+static enum status check_unknown(const struct value_log *log, int64_t number, struct error *err)
+{
+    struct slice file;
+    if (file_map(path_of(log, number).text, &file, err) != ST_OK)
+        return err->status;
+    struct jute_reader in = jute_reader_of(file, NULL);
+    struct embedded_frame first;
+    struct embedded_frame second;
+    bool has_second = embedded_frame_decode(&in, &first) && first.len >= FRAME_HEADER_BYTES;
+    jute_read_raw(&in, has_second ? (size_t)first.len - FRAME_HEADER_BYTES : 0);
+    has_second = has_second && embedded_frame_decode(&in, &second) && second.offset == first.len;
+    file_unmap(file);
+    return has_second ? corrupt(log, number, "the commit that began it is missing", err) : ST_OK;
+}
+
 static enum status find_unused(struct value_log *log, struct error *err)
 {
     struct arena memory = {0};
     struct file_names names = {0};
+    int64_t last_known = log->last_number;
     enum status status = file_list(log->directory, &memory, &names, err);
     for (size_t i = 0; status == ST_OK && i < names.count; i++) {
         struct slice suffix = slice_of_string(names.items[i]);
@@ -117,6 +135,8 @@ static enum status find_unused(struct value_log *log, struct error *err)
         if (text_to_u64(text_split(&suffix, '.'), &number) && number < INT64_MAX / 2 &&
             slice_equal(suffix, slice_skip(SLICE(SUFFIX), 1)) &&
             !find_segment(log, (int64_t)number)) {
+            if ((int64_t)number > last_known)
+                status = check_unknown(log, (int64_t)number, err);
             add_unused(log, (int64_t)number);
             log->last_number = MAX(log->last_number, (int64_t)number);
         }

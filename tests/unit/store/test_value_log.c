@@ -168,6 +168,26 @@ Test(value_log, damage_before_a_later_commit_is_refused)
     cr_assert(open_shard() == ST_CORRUPT && strstr(shard.failure.message, "is missing"));
 }
 
+Test(value_log, a_segment_that_leveldb_has_forgotten_is_not_removed)
+{
+    append("a/e", SLICE("first"));
+    append("a/e", SLICE("second"));
+    crash();
+    const char *wal = (const char *)arena_printf(&memory, "%s/000003.log", scratch.path).data;
+    cr_assert_eq(truncate(wal, 20), 0);
+    cr_assert(open_shard() == ST_CORRUPT && strstr(shard.failure.message, "that began it"));
+    cr_assert_eq(files_after_tidying(), 1);
+}
+
+Test(value_log, a_segment_whose_first_commit_was_cut_off_is_removed)
+{
+    add("a/e", SLICE("first"));
+    cr_assert_eq(value_log_sync(&shard.values, false, &shard.failure), ST_OK);
+    crash();
+    cr_assert_eq(open_shard(), ST_OK);
+    cr_assert_eq(files_after_tidying(), 0);
+}
+
 Test(value_log, a_damaged_value_is_not_served)
 {
     struct store_put put = append("a/e", SLICE("first"));
