@@ -24,13 +24,21 @@ RESOURCE_EXHAUSTED = 8
 
 @pytest.fixture
 def capped(serve):
-    """Past the cap an allocation fails, which ends the process and so fails the test."""
+    """A server whose resident memory must never pass the cap."""
+
+    def check_peak(process, cap_mib):
+        peak_mib = process.peak_resident_bytes() // MIB
+
+        assert peak_mib <= cap_mib
+
     with contextlib.ExitStack() as stack:
 
         def start(cap_mib=300, **flags):
             server = serve("zk", "etcd", **flags)
             if not server.process.sanitized:
-                resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap_mib * MIB,) * 2)
+                # This only protects the machine: jemalloc maps much more than it touches.
+                resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (6000 * MIB,) * 2)
+                stack.callback(check_peak, server.process, cap_mib)
             stack.enter_context(Bystanders(server, timeout_s=40))
             return server
 
