@@ -148,7 +148,8 @@ static inline uint64_t bench_transaction_key(const struct slot *slot, uint64_t i
 /* floor.c: what the machine charges any server. */
 
 struct floor {
-    uint64_t sync_us, round_trip_us; /* medians */
+    /* Medians. The first is of an append, and the second of blocks that have been written. */
+    uint64_t sync_us, sync_in_place_us, round_trip_us;
 };
 
 enum status floor_measure(const char *directory, struct floor *floor, struct error *err);

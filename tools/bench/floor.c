@@ -44,7 +44,7 @@ static bool take(int socket)
     return recv(socket, message, sizeof message, MSG_WAITALL) == sizeof message;
 }
 
-static bool append_and_sync(int fd)
+static bool write_and_sync(int fd)
 {
     return give(fd) && fdatasync(fd) == 0;
 }
@@ -63,12 +63,14 @@ static void echo(void *listener)
         close(socket);
 }
 
-static enum status time_sync(const char *directory, uint64_t *median_us, struct error *err)
+static enum status time_syncs(const char *directory, struct floor *floor, struct error *err)
 {
     struct arena memory = {0};
     char *path = (char *)file_join(&memory, directory, "floor-XXXXXX");
     int fd = mkstemp(path);
-    bool timed = fd >= 0 && median_of(append_and_sync, fd, median_us);
+    bool timed = fd >= 0 && median_of(write_and_sync, fd, &floor->sync_us) &&
+                 lseek(fd, 0, SEEK_SET) == 0 &&
+                 median_of(write_and_sync, fd, &floor->sync_in_place_us);
     if (!timed)
         error_set(err, ST_IO, "cannot write in %s: %s", directory, strerror(errno));
     if (fd >= 0) {
@@ -105,6 +107,6 @@ static enum status time_round_trip(uint64_t *median_us, struct error *err)
 
 enum status floor_measure(const char *directory, struct floor *floor, struct error *err)
 {
-    return time_sync(directory, &floor->sync_us, err) ? err->status
-                                                      : time_round_trip(&floor->round_trip_us, err);
+    return time_syncs(directory, floor, err) ? err->status
+                                             : time_round_trip(&floor->round_trip_us, err);
 }

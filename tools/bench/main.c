@@ -90,8 +90,9 @@ static enum exit_status report_floor(const char *directory)
         log_error("%s", err.message);
         return EXIT_TROUBLE;
     }
-    printf("{\"sync_us\":%" PRIu64 ",\"round_trip_us\":%" PRIu64 "}\n", floor.sync_us,
-           floor.round_trip_us);
+    printf("{\"sync_us\":%" PRIu64 ",\"sync_in_place_us\":%" PRIu64 ",\"round_trip_us\":%" PRIu64
+           "}\n",
+           floor.sync_us, floor.sync_in_place_us, floor.round_trip_us);
     return EXIT_DONE;
 }
 

@@ -1,5 +1,6 @@
 """The tables of docs/performance.md."""
 
+import itertools
 import math
 
 from . import chart
@@ -79,6 +80,8 @@ def ratios(figures, protocol):
     def by_protocol(zk, etcd):
         return zk if protocol == "zk" else etcd
 
+    answered = of("embedded", "inserts", "answered_per_second") / of("peer", "inserts")
+    yield "embedded: inserts, to the last reply", answered, "≥", by_protocol(5, 8)
     for kind, names, least in (
         ("embedded", RATES[:3], by_protocol(5, 8)),
         ("embedded", RATES[3:5], 10),
@@ -88,9 +91,11 @@ def ratios(figures, protocol):
         for name in names:
             yield f"{KINDS[kind]}: {name}", of(kind, name) / of("peer", name), "≥", least
     perf = figures.median("", "oxia", "oxia perf", "value")
-    settled = of("oxia", "inserts", "settled_per_second")
-    yield "on Oxia: inserts to the last record, over `oxia perf`", settled / perf, "≥", 1
-    sync, trip = (figures.median("", "floor", n, "value") for n in ("sync_us", "round_trip_us"))
+    settled = of("oxia", "inserts")
+    yield "on Oxia: inserts, over `oxia perf`", settled / perf, "≥", 1
+    sync, trip = (
+        figures.median("", "floor", n, "value") for n in ("sync_in_place_us", "round_trip_us")
+    )
     for name, floor, most in (("writing", sync + trip, 1.4), ("reading", trip, 1.2)):
         alone = f"one client {name}"
         yield f"{alone}: sooner than the peer", gain(alone, "p50_us"), "≥", 1
@@ -129,12 +134,16 @@ def write(directory, chart_path):
     print_others(figures)
     print()
     for title, *which in (
-        ("One sync, µs", "floor", "sync_us"),
+        ("One sync of an append, µs", "floor", "sync_us"),
+        ("One sync in place, µs", "floor", "sync_in_place_us"),
         ("One round trip, µs", "floor", "round_trip_us"),
         ("Puts a second by `oxia perf`", "oxia", "oxia perf"),
     ):
         if values := figures.all("", *which, "value"):
             print(f"{title}: {spread(values)}")
+    for protocol, name in itertools.product(PEERS, ("inserts", "overwrites", "reads")):
+        if values := figures.all(protocol, "oxia", name, "own_cpu_us"):
+            print(f"On Oxia, the proxy's own µs for {protocol} {name}: {spread(values, '.1f')}")
     if figures.all("zk", "peer", "overwrites", "per_second"):
         chart_path.write_text(chart.draw(figures))
         print(f"The chart is {chart_path}")

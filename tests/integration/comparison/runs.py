@@ -74,10 +74,7 @@ class Trial:
         self.note(name, **self.server.bench(f"--keys={self.keys}", f"--seconds={seconds}", *flags))
 
     def fill(self, *flags):
-        address = f"{HOST}:{self.server.port}"
-        program = (binary("oxbridge-bench"), self.server.protocol, address, "--json")
-        flags = ("--workload=insert", f"--keys={self.keys}", *flags)
-        return self.server.measure(*program, *flags, settle=True)
+        return self.server.bench("--workload=insert", f"--keys={self.keys}", *flags)
 
     def read(self, name, *flags):
         self.bench(name, self.scale.read_s, "--workload=read", *flags)
@@ -107,17 +104,14 @@ def throughput(session, number):
         trial.note("inserts", **trial.fill())
         trial.note("memory", value=trial.server.memory_bytes() / 2**20)
         trial.note("restart", value=trial.server.restart_seconds() * 1000)
-        trial.server.settle()
         trial.warm_up()
         trial.read("reads")
         trial.read("reads, Zipfian", "--zipfian")
-        trial.server.settle()
         note_floor(session)
         trial.bench("one client reading", 2, "--workload=read", *ALONE)
         trial.bench("one client writing", 2, "--workload=overwrite", *ALONE)
         for name, flags in MIXES.items():
             trial.write(name, *flags)
-        trial.server.settle()
         trial.write("half rate", "--workload=overwrite", half_the_peers_rate(trial))
 
 
@@ -143,7 +137,6 @@ def workloads(session, number):
         large = ("--prefix=/large", "--value-bytes=4096", "--in-flight=16")
         trial.fill(*large)
         trial.write("4 KiB overwrites", "--workload=overwrite", *large)
-        trial.server.settle()
         trial.read("4 KiB reads", *large)
 
 

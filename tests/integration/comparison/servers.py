@@ -68,44 +68,58 @@ class Server:
         self.process.kill()
         began = time.monotonic()
         self.start()
-        self.bench("--workload=read", "--operations=1", "--keys=1", "--connections=1")
+        run(*self.generator(), "--skip-load", "--workload=read", "--operations=1", "--keys=1")
         return time.monotonic() - began
 
-    def bench(self, *flags):
-        program = (binary("oxbridge-bench"), self.protocol, f"{HOST}:{self.port}")
-        return self.measure(*program, "--json", "--skip-load", *flags)
+    def generator(self):
+        return binary("oxbridge-bench"), self.protocol, f"{HOST}:{self.port}", "--json"
 
-    def measure(self, *command, settle=False):
-        """Runs a load that prints JSON, and adds what the server spent on it."""
+    def bench(self, *flags):
+        return self.measure(*self.generator(), "--skip-load", *flags)
+
+    def measure(self, *command):
+        """Runs a load that prints JSON, and then waits for the work that the server has put off.
+
+        The rate and the CPU time include that work.
+        """
+        self.settle()
         checkpoints, lags, over = self.background()[1], [0], threading.Event()
 
         def watch_lag():
             while not over.wait(0.5):
                 lags.append(self.background()[0])
 
-        cpu, began = sum(map(cpu_seconds, self.pids())), time.monotonic()
+        cpu = sum(map(cpu_seconds, self.pids()))
+        own_cpu = cpu_seconds(self.process.pid)
         watcher = threading.Thread(target=watch_lag)
         watcher.start()
         try:
             result = json.loads(run(*command, timeout=PATIENCE_S).stdout)
+            answered = time.monotonic()
+            self.settle()
+            late_s = time.monotonic() - answered
         finally:
             over.set()
             watcher.join()
-        if settle:
-            self.settle()
         return result | {
             "cpu_us": (sum(map(cpu_seconds, self.pids())) - cpu) * 1e6 / result["operations"],
-            "settled_per_second": result["operations"] / (time.monotonic() - began),
+            "own_cpu_us": (cpu_seconds(self.process.pid) - own_cpu) * 1e6 / result["operations"],
+            "answered_per_second": result["per_second"],
+            "per_second": 1 / (1 / result["per_second"] + late_s / result["operations"]),
             "lag_s": max(lags),
             "checkpoints": self.background()[1] - checkpoints,
         }
+
+
+class TimedZooKeeper(ZooKeeper):
+    probe_s = 0.05  # so that a probe that is never answered does not lengthen its restart
 
 
 class RealZooKeeper(Server):
     warm_up_s = 8
 
     def start(self):
-        self.process = ZooKeeper(
+        self.process = TimedZooKeeper(
             self.directory / "data",
             {"forceSync": "yes", "maxClientCnxns": 0, "globalOutstandingLimit": 5000},
             {"zookeeper.extendedTypesEnabled": "false"},

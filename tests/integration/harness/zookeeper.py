@@ -32,6 +32,8 @@ def sdk(*arguments: object) -> list[object]:
 class ZooKeeper(Process):
     """One server. `settings` are lines of its zoo.cfg, `properties` those of its JVM."""
 
+    probe_s = 1
+
     def __init__(
         self,
         directory: Path,
@@ -71,5 +73,5 @@ class ZooKeeper(Process):
             return False
         with contextlib.suppress(OSError):
             # While it starts, it can take a connection and never answer.
-            return "Mode: " in word(self.port, "srvr", timeout=1)
+            return "Mode: " in word(self.port, "srvr", timeout=self.probe_s)
         return False

@@ -49,6 +49,7 @@ def test_zipfian_keys_are_as_popular_as_ycsb_has_them(serve):
 
 def test_the_floor(tmp_path):
     floor = json.loads(run(binary("oxbridge-bench"), "floor", tmp_path).stdout)
-    assert floor.keys() == {"sync_us", "round_trip_us"} and not list(tmp_path.iterdir())
+    assert floor.keys() == {"sync_us", "sync_in_place_us", "round_trip_us"}
+    assert not list(tmp_path.iterdir())
     done = run(binary("oxbridge-bench"), "floor", tmp_path / "absent", check=False)
     assert (done.returncode, "absent: No such file" in done.stderr) == (1, True)
