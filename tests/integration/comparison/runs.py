@@ -168,7 +168,7 @@ def official_load(protocol, scratch):
         module = ROOT / "tests/peers/etcd"
         return cached("etcd-load", module / "go.mod", module / "load/main.go") / "load"
     source, program = ROOT / "tests/peers/zookeeper/load.c", scratch / "load"
-    run("cc", "-O2", "-o", program, source, "-lzookeeper_mt", "-pthread")
+    run("cc", "-O2", "-o", program, source, "-lzookeeper_st")
     return program
 
 

@@ -1,10 +1,9 @@
 /* load ADDRESS reads|overwrites KEYS SECONDS
  *
  * A load from ZooKeeper's own C client, over the keys that `oxbridge-bench --workload=insert` has
- * written. Each completion sends the next request. */
-#define THREADED
-#include <semaphore.h>
-#include <stdatomic.h>
+ * written. Each completion sends the next request. It is the single-threaded build, since the other
+ * spends most of two cores on waking its threads. */
+#include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,8 +23,7 @@ enum {
 static bool reads;
 static long keys;
 static char value[VALUE_BYTES];
-static atomic_long operations;
-static sem_t connected;
+static long operations;
 
 static void require(bool condition, const char *failure)
 {
@@ -64,9 +62,10 @@ static void send_request(zhandle_t *session)
 
 static void changed(zhandle_t *session, int type, int state, const char *path, void *context)
 {
-    (void)session, (void)type, (void)path, (void)context;
+    (void)type, (void)path, (void)context;
     require(state == ZOO_CONNECTED_STATE, "the connection has been lost");
-    sem_post(&connected);
+    for (int i = 0; i < IN_FLIGHT; i++)
+        send_request(session);
 }
 
 static double now_s(void)
@@ -76,6 +75,27 @@ static double now_s(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+static void exchange(zhandle_t **sessions)
+{
+    struct pollfd sockets[CONNECTIONS];
+    for (int i = 0; i < CONNECTIONS; i++) {
+        int interest;
+        struct timeval wait;
+        require(zookeeper_interest(sessions[i], &sockets[i].fd, &interest, &wait) == ZOK,
+                "cannot connect");
+        sockets[i].events = POLLIN | (interest & ZOOKEEPER_WRITE ? POLLOUT : 0);
+    }
+    poll(sockets, CONNECTIONS, 100);
+    for (int i = 0; i < CONNECTIONS; i++) {
+        int events = (sockets[i].revents & POLLIN ? ZOOKEEPER_READ : 0) |
+                     (sockets[i].revents & POLLOUT ? ZOOKEEPER_WRITE : 0);
+        /* Each call takes one reply. */
+        for (int n = 0; events && n < IN_FLIGHT && zookeeper_process(sessions[i], events) == ZOK;
+             n++)
+            events &= ZOOKEEPER_READ;
+    }
+}
+
 int main(int argc, char **argv)
 {
     require(argc == 5, "usage: load ADDRESS reads|overwrites KEYS SECONDS");
@@ -83,19 +103,15 @@ int main(int argc, char **argv)
     keys = strtol(argv[3], NULL, 10);
     require(getrandom(value, sizeof value, 0) == sizeof value, "no random bytes");
     zoo_set_debug_level(ZOO_LOG_LEVEL_ERROR);
-    sem_init(&connected, 0, 0);
     zhandle_t *sessions[CONNECTIONS];
     for (int i = 0; i < CONNECTIONS; i++) {
         sessions[i] = zookeeper_init(argv[1], changed, TIMEOUT_MS, NULL, NULL, 0);
         require(sessions[i] != NULL, "the address is not valid");
-        sem_wait(&connected);
     }
     double began_s = now_s();
-    for (int i = 0; i < CONNECTIONS * IN_FLIGHT; i++)
-        send_request(sessions[i % CONNECTIONS]);
-    sleep((unsigned)strtol(argv[4], NULL, 10));
-    long done = operations;
-    printf("{\"operations\":%ld,\"per_second\":%.0f}\n", done, (double)done / (now_s() - began_s));
-    fflush(stdout);
-    _exit(0); /* the client's threads are still sending */
+    while (now_s() < began_s + strtod(argv[4], NULL))
+        exchange(sessions);
+    printf("{\"operations\":%ld,\"per_second\":%.0f}\n", operations,
+           (double)operations / (now_s() - began_s));
+    return 0;
 }
