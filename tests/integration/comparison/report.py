@@ -17,8 +17,8 @@ RATES = (
 OTHERS = (
     ("one client writing, µs", "one client writing", "p50_us"),
     ("one client reading, µs", "one client reading", "p50_us"),
-    ("p99 at half the peer's rate, µs", "half rate", "p99_us"),
-    ("checkpoints in that run", "half rate", "checkpoints"),
+    ("p99 at half the peer's rate, µs", "half the top rate", "p99_us"),
+    ("checkpoints in that run", "half the top rate", "checkpoints"),
     ("last of the watchers, µs", "watchers", "p50_us"),
     ("with 100 on a connection", "watchers, 100 a connection", "p50_us"),
     ("memory, MiB", "memory", "value"),
@@ -100,7 +100,7 @@ def ratios(figures, protocol):
         alone = f"one client {name}"
         yield f"{alone}: sooner than the peer", gain(alone, "p50_us"), "≥", 1
         yield f"{alone}: over the floor", of("embedded", alone, "p50_us") / floor, "≤", most
-    yield "p99 at half the peer's rate: lower", gain("half rate", "p99_us"), "≥", 1
+    yield "p99 at half the peer's rate: lower", gain("half the top rate", "p99_us"), "≥", 1
     yield "last of the watchers: sooner", gain("watchers", "p50_us"), "≥", 3
     yield "with 100 on a connection", gain("watchers, 100 a connection", "p50_us"), "≥", 3
     yield "memory: smaller", gain("memory", "value"), "≥", by_protocol(3, 2)

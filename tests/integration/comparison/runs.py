@@ -10,6 +10,7 @@ from harness import HOST, ROOT, binary, cached, oxia, run
 from .servers import oxia_put_rate, server_of
 
 PROTOCOLS = ("zk", "etcd")
+CHECKPOINT_ATTEMPTS = 6  # at a low rate, a checkpoint comes only every few runs
 ALONE = ("--connections=1", "--in-flight=1")
 MIXES = {
     "95% reads": ("--workload=mixed", "--read-percent=95"),
@@ -90,7 +91,7 @@ def note_floor(session):
 
 
 def half_the_peers_rate(trial):
-    wanted = (trial.server.protocol, "peer", "overwrites")
+    wanted = (trial.server.protocol, "peer", "top rate")
     rates = [
         sample["per_second"]
         for sample in trial.session.samples
@@ -112,7 +113,19 @@ def throughput(session, number):
         trial.bench("one client writing", 2, "--workload=overwrite", *ALONE)
         for name, flags in MIXES.items():
             trial.write(name, *flags)
-        trial.write("half rate", "--workload=overwrite", half_the_peers_rate(trial))
+
+
+def latency(session, number):
+    for trial in session.trials(("peer", "embedded"), number):
+        trial.fill()
+        if trial.kind == "peer":
+            trial.write("top rate", "--workload=overwrite")
+        flags = (f"--keys={trial.keys}", f"--seconds={trial.write_s}", half_the_peers_rate(trial))
+        for _ in range(CHECKPOINT_ATTEMPTS):
+            result = trial.server.bench("--workload=overwrite", *flags)
+            if result["checkpoints"] or trial.kind == "peer":
+                break
+        trial.note("half the top rate", **result)
 
 
 def on_oxia(session, number):
@@ -168,7 +181,8 @@ def official_load(protocol, scratch):
         module = ROOT / "tests/peers/etcd"
         return cached("etcd-load", module / "go.mod", module / "load/main.go") / "load"
     source, program = ROOT / "tests/peers/zookeeper/load.c", scratch / "load"
-    run("cc", "-O2", "-o", program, source, "-lzookeeper_st")
+    # By its file's name: Debian cannot have the headers of both builds installed.
+    run("cc", "-O2", "-o", program, source, "-l:libzookeeper_st.so.2")
     return program
 
 
@@ -183,6 +197,7 @@ def clients(session, number):
 
 PARTS = {
     "throughput": throughput,
+    "latency": latency,
     "standalone": on_oxia,
     "workloads": workloads,
     "sessions": sessions,
