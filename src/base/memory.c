@@ -24,11 +24,6 @@ void *xcalloc(size_t count, size_t size)
     return checked(calloc(MAX(count, 1), size));
 }
 
-void *xrealloc(void *memory, size_t size)
-{
-    return checked(realloc(memory, MAX(size, 1)));
-}
-
 char *xstrdup(const char *text)
 {
     return checked(strdup(text));

@@ -341,7 +341,7 @@ static void fini(struct http_peer *p)
     free(p->state);
 }
 
-const struct connection_ops http2_connection_ops = {received, flushing, drained, http_peer_lost};
+static const struct connection_ops connection_ops = {received, flushing, drained, http_peer_lost};
 
 static nghttp2_session *new_session(struct http_peer *p, bool server)
 {
@@ -387,7 +387,7 @@ void http2_adopt(struct http_peer *p, bool server)
     nghttp2_session_set_local_window_size(h->session, NGHTTP2_FLAG_NONE, 0,
                                           CONNECTION_WINDOW_BYTES);
     p->version = &version;
-    p->connection->ops = &http2_connection_ops;
+    p->connection->ops = &connection_ops;
 }
 
 /* ---- The client ---- */
@@ -419,7 +419,7 @@ static void connect_client(struct http_client *c)
 {
     struct http_peer *p = c->peer = http_peer_new(c->loop);
     p->client = c;
-    p->connection = connection_open(c->loop, &c->address, c->tls, &http2_connection_ops, p);
+    p->connection = connection_open(c->loop, &c->address, c->tls, &connection_ops, p);
     http2_adopt(p, false);
     state_of(p)->authority = address_format(&c->address);
     timer_init(&p->timer, &c->loop->scheduler, check_liveness);

@@ -32,7 +32,6 @@ struct http_peer {
 
 void http1_adopt(struct http_peer *p);
 void http2_adopt(struct http_peer *p, bool server);
-extern const struct connection_ops http2_connection_ops;
 
 struct http_peer *http_peer_new(struct loop *loop);
 /* Frees the peer from a task, so that it is safe in any callback. */

@@ -1,4 +1,4 @@
-/* Oxia's rules about keys: which it can hold, their order, their shards and their sequences. */
+/* Oxia's rules about keys: which it can hold, their depth, their shards and their sequences. */
 #include <inttypes.h>
 #include <xxhash.h>
 
@@ -27,20 +27,6 @@ size_t store_key_depth(struct slice key)
 {
     bool ends_children = key.len >= 2 && slice_equal(slice_skip(key, key.len - 2), SLICE("//"));
     return count_slashes(key) - ends_children;
-}
-
-int store_key_compare(enum store_sorting sorting, struct slice a, struct slice b)
-{
-    if (sorting == STORE_SORTING_NATURAL)
-        return slice_compare(a, b);
-    size_t depth_a = store_key_depth(a);
-    size_t depth_b = store_key_depth(b);
-    if (depth_a != depth_b)
-        return depth_a < depth_b ? -1 : 1;
-    for (size_t i = 0; i < MIN(a.len, b.len); i++)
-        if (a.data[i] != b.data[i])
-            return a.data[i] == '/' ? 1 : b.data[i] == '/' ? -1 : a.data[i] - b.data[i];
-    return (a.len > b.len) - (a.len < b.len);
 }
 
 uint32_t store_route(const struct store *store, struct slice key)

@@ -60,7 +60,6 @@ struct store_request {
     /* The store's own. */
     struct list link;
     int kind;
-    void *state;
 };
 
 struct store_put {
@@ -231,6 +230,5 @@ void store_close(struct store *store, void (*closed)(void *context), void *conte
 
 /* Whether Oxia can hold this key and give it back in scans. */
 bool store_key_valid(struct slice key);
-int store_key_compare(enum store_sorting sorting, struct slice a, struct slice b);
 /* What hierarchical sorting compares first. */
 size_t store_key_depth(struct slice key);

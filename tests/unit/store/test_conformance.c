@@ -100,8 +100,6 @@ Test(conformance, keys_sort_by_depth_and_then_with_the_slash_highest)
     put_keys((const char *[]){"/a/b/c", "/a/b", "/a/z", "/az/a", "/b", "/a", "z", "/a/", NULL});
     cr_assert_str_eq(list(KEY(""), KEY("")), "z /a /b /az/a /a/ /a/b /a/z /a/b/c");
     cr_assert_str_eq(list(KEY("/a/"), KEY("/a//")), "/a/ /a/b /a/z");
-    cr_assert_lt(store_key_compare(STORE_SORTING_HIERARCHICAL, KEY("/az/a"), KEY("/a/")), 0);
-    cr_assert_lt(store_key_compare(STORE_SORTING_HIERARCHICAL, KEY("/a//"), KEY("/a/b/c")), 0);
     must_write((struct store_write){.ranges = &(struct store_range){KEY("/a/"), KEY("/a//")},
                                     .range_count = 1});
     cr_assert_str_eq(list(KEY("/a"), KEY("")), "/a /b /az/a /a/b/c");
