@@ -5,9 +5,10 @@
 #include "base/buf.h"
 #include "base/error.h"
 
-/* Appends the file's bytes. */
+/* Appends the file's bytes. ST_NOT_FOUND if it is absent, ST_TOO_LARGE past `bytes_max`. */
 enum status file_read(const char *path, size_t bytes_max, struct buf *out, struct error *err);
-/* The same without the byte order mark that some editors write. A NUL follows the text. */
+/* Replaces `out` with the file's text, less the byte order mark that some editors write. A NUL
+ * follows it. ST_INVALID if it is not UTF-8, or has a zero byte. */
 enum status file_read_text(const char *path, size_t bytes_max, struct buf *out, struct error *err);
 
 /* Durably, and so that a crash leaves either the old file or the new one. */

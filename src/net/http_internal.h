@@ -44,10 +44,12 @@ void http_peer_lost(struct connection *c, const struct error *why);
 struct http_exchange *http_exchange_new(struct http_peer *p);
 /* False past a limit. */
 bool http_exchange_add_header(struct http_exchange *e, struct slice name, struct slice value);
-/* These three may free the exchange. */
+/* These four may free the exchange. */
 void http_exchange_announce(struct http_exchange *e, struct slice target);
 void http_exchange_received(struct http_exchange *e);
+void http_exchange_drained(struct http_exchange *e);
 /* `why` is NULL if both sides completed. */
 void http_exchange_detach(struct http_exchange *e, const struct error *why);
-void http_exchange_drained(struct http_exchange *e);
+
+/* After its buffers have changed. It refuses a client that is then past a limit. */
 void http_exchange_recount(struct http_exchange *e);

@@ -16,9 +16,11 @@ struct directory {
     enum store_sorting sorting;
 };
 
-/* Locks the directory, making it if need be. `shard_count` and `sorting` are for a new one. */
+/* Locks the directory, making it if need be. `shard_count` and `sorting` are for a new one. After a
+ * failure there is nothing to close. */
 enum status directory_open(struct directory *d, const char *path, uint32_t shard_count,
                            enum store_sorting sorting, struct error *err);
+/* Writes FORMAT, durably. */
 enum status directory_commit(struct directory *d, struct error *err);
 void directory_close(struct directory *d);
 

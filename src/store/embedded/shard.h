@@ -74,8 +74,10 @@ struct shard_cursor {
 
 /* shard.c */
 
+/* Takes `path`, which shard_fini frees. */
 void shard_init(struct shard *s, char *path, enum store_sorting sorting);
 void shard_fini(struct shard *s);
+/* On failure the shard is closed, and `failure` says why. */
 enum status shard_open(struct shard *s, bool create, uint64_t now_ms);
 /* On failure nothing is known of the group's fate until the shard has been opened again. */
 enum status shard_commit(struct shard *s);
@@ -95,6 +97,8 @@ void shard_compact_later(struct shard *s, struct slice start, struct slice end);
 /* These replace the contents of `out`, and return them. */
 struct slice shard_record_key(const struct shard *s, struct buf *out, struct slice key);
 struct slice shard_numbered_key(struct buf *out, enum embedded_space space, int64_t number);
+
+/* The reverse of shard_record_key. */
 struct slice shard_user_key(const struct shard *s, struct arena *memory, struct slice stored);
 
 void shard_put(struct shard *s, struct slice key, struct slice value);

@@ -21,11 +21,12 @@ struct value_log {
     int64_t next_active; /* from its next commit */
     int64_t *unused;     /* files that LevelDB no longer names */
     size_t unused_count, unused_capacity;
-    int64_t reading;
+    int64_t reading; /* the segment that `reading_fd` has open; 0: none */
     int reading_fd;
 };
 
-/* `saved` is what value_log_save wrote, or empty. Close the log after a failure too. */
+/* Borrows `directory`. `saved` is what value_log_save wrote, or empty. Close the log after a
+ * failure too. */
 enum status value_log_open(struct value_log *log, const char *directory, struct slice saved,
                            struct error *err);
 void value_log_close(struct value_log *log);
@@ -38,10 +39,12 @@ enum status value_log_replay(struct value_log *log,
 /* Adds a value to the next commit. */
 struct embedded_place value_log_add(struct value_log *log, const struct embedded_logged *logged,
                                     bool is_append);
+/* No record points to that value from the next commit on. */
 void value_log_forget(struct value_log *log, const struct embedded_place *place);
 /* `alone`: LevelDB does not commit too, since all that was added went to the active segment. */
 enum status value_log_sync(struct value_log *log, bool alone, struct error *err);
-/* After a sync, for LevelDB to commit. */
+/* After a sync, for LevelDB to commit. If either fails, close the log without tidying: it already
+ * counts as unused the files that the commit would have let go. */
 void value_log_save(struct value_log *log, struct buf *out);
 
 enum status value_log_read(struct value_log *log, const struct embedded_place *place,

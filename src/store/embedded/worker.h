@@ -55,7 +55,7 @@ enum status worker_start(struct worker *w, struct error *err);
 void worker_stop(struct worker *w);
 
 void worker_submit(struct worker *w, struct job *job);
-/* Makes it look at its parked jobs, one of which has been cancelled. */
+/* Makes it take a turn with no new job, in which it drops cancelled ones and tidies. */
 void worker_poke(struct worker *w);
 
 void mailbox_post(struct job *job);

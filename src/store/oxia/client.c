@@ -73,14 +73,12 @@ void oxia_explain(const struct oxia_client *c, enum grpc_code code, const char *
     else if (number == CODE_NO_NAMESPACE || (code == GRPC_NOT_FOUND && strstr(why, "namespace")))
         error_set(err, ST_INVALID,
                   "Oxia has no namespace \"%.*s\": add it to the coordinator's configuration (a "
-                  "standalone "
-                  "server has only \"default\")",
+                  "standalone server has only \"default\")",
                   SLICE_ARG(c->namespace));
     else if (number == CODE_NOTIFICATIONS_OFF || strstr(why, "notifications not enabled"))
         error_set(err, ST_INVALID,
                   "notifications are off in Oxia's namespace \"%.*s\": set notificationsEnabled to "
-                  "true in "
-                  "the coordinator's configuration",
+                  "true in the coordinator's configuration",
                   SLICE_ARG(c->namespace));
     else if (code == GRPC_UNIMPLEMENTED)
         error_set(err, ST_INVALID,
