@@ -47,6 +47,13 @@ static enum status put_file(const char *directory, const char *name, struct slic
     return status;
 }
 
+static void remove_marker(const struct directory *d)
+{
+    char *path = join(d->path, UNFINISHED);
+    unlink(path); /* or the next opening does */
+    free(path);
+}
+
 /* Takes the line "NAME VALUE" off `text`, and returns the value; empty if it is another line. */
 static struct slice take_line(struct slice *text, struct slice name)
 {
@@ -141,7 +148,12 @@ static enum status prepare(struct directory *d, struct error *err)
     if (file_make_directories(d->path, err) || check_unused(d, err) || lock(d, err))
         return err->status;
     d->fresh = !exists(d, "FORMAT");
-    return d->fresh ? put_file(d->path, UNFINISHED, SLICE(""), err) : read_format(d, err);
+    if (d->fresh)
+        return put_file(d->path, UNFINISHED, SLICE(""), err);
+    /* A crash can leave it beside FORMAT, and would let a later loss of FORMAT pass for a new
+     * store. */
+    remove_marker(d);
+    return read_format(d, err);
 }
 
 enum status directory_open(struct directory *d, const char *path, uint32_t shard_count,
@@ -165,9 +177,7 @@ enum status directory_commit(struct directory *d, struct error *err)
     enum status status = put_file(d->path, "FORMAT", buf_slice(&text), err);
     buf_fini(&text);
     if (status == ST_OK) {
-        char *marker = join(d->path, UNFINISHED);
-        unlink(marker);
-        free(marker);
+        remove_marker(d);
         d->fresh = false;
     }
     return status;

@@ -1,5 +1,9 @@
 /* What is particular to the embedded store. */
+#include <unistd.h>
+
+#include "base/file.h"
 #include "fixture.h"
+#include "store/embedded/embedded.h"
 
 static void set_up(void)
 {
@@ -36,6 +40,19 @@ Test(embedded, versions_sessions_and_notifications_outlast_a_reopening)
     subscribe(&f);
     expect_feed(&f, "+e;+k;-e;");
     unsubscribe(&f);
+}
+
+Test(embedded, a_store_whose_creation_ended_in_a_crash_still_misses_its_format)
+{
+    struct error err;
+    const char *path = file_join(&kept, scratch.path, "other");
+    embedded_close(embedded_open(path, 2, STORE_SORTING_NATURAL, &err));
+    cr_assert_eq(file_replace(file_join(&kept, path, "CREATING"), KEY(""), &err), ST_OK);
+    embedded_close(embedded_open(path, 0, STORE_SORTING_NATURAL, &err));
+
+    cr_assert_eq(unlink(file_join(&kept, path, "FORMAT")), 0);
+    cr_assert_null(embedded_open(path, 0, STORE_SORTING_NATURAL, &err));
+    cr_assert(err.status == ST_CORRUPT && strstr(err.message, "FORMAT is missing"));
 }
 
 Test(embedded, a_stray_key_fails_a_sequence_put_and_nothing_else)
