@@ -60,6 +60,9 @@ void oxia_fail(struct oxia_client *c, struct store_request *request, const struc
 void oxia_follow_map(struct oxia_client *c);
 /* NULL if the address is malformed, or there are too many. */
 struct http_client *oxia_server_at(struct oxia_client *c, struct slice address, struct error *err);
+/* By hash. False unless each hash has exactly one shard: in the middle of a split they may overlap.
+ */
+bool oxia_sort_shards(Oxia__Shards *map);
 void oxia_drop_shards(struct oxia_client *c, const struct error *why);
 
 /* writes.c */

@@ -49,8 +49,7 @@ static int compare_shards(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Sorts them. In the middle of a split they may overlap. */
-static bool covers_all_hashes(Oxia__Shards *map)
+bool oxia_sort_shards(Oxia__Shards *map)
 {
     for (size_t i = 0; i < map->n_shards; i++)
         if (!map->shards[i]->hashes)
@@ -58,9 +57,12 @@ static bool covers_all_hashes(Oxia__Shards *map)
     if (map->n_shards)
         qsort(map->shards, map->n_shards, sizeof(Oxia__Shard *), compare_shards);
     uint64_t next = 0;
-    for (size_t i = 0; i < map->n_shards && map->shards[i]->hashes->least == next; i++)
+    for (size_t i = 0; i < map->n_shards; i++) {
+        if (map->shards[i]->hashes->least != next)
+            return false;
         next = (uint64_t)map->shards[i]->hashes->most + 1;
-    return next > UINT32_MAX && map->shards[map->n_shards - 1]->hashes->most == UINT32_MAX;
+    }
+    return next > UINT32_MAX;
 }
 
 static bool same_shards(const struct oxia_client *c, const Oxia__Shards *map)
@@ -157,7 +159,7 @@ static void map_received(struct grpc_stream *stream, struct slice bytes)
         try_another(c,
                     &(struct error){ST_INVALID,
                                     "Oxia routes keys in a way that this release does not know"});
-    } else if (covers_all_hashes(map)) {
+    } else if (oxia_sort_shards(map)) {
         timer_stop(&c->map_timer);
         c->backoff_ms = BACKOFF_MS_MIN;
         if (!same_shards(c, map))
