@@ -3,7 +3,6 @@
 #include <openssl/crypto.h>
 
 #include "admin/admin.h"
-#include "base/text.h"
 
 bool admin_is_loopback(const char *host)
 {

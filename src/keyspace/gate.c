@@ -183,7 +183,7 @@ void gate_drop(struct gate *g)
     g->items.len = g->result.len = 0;
 }
 
-void gate_refuse(struct gate *g, const char *why)
+static void gate_refuse(struct gate *g, const char *why)
 {
     struct keyspace *ks = g->ks;
     log_warning("keyspace %s: refused a transaction: %s", ks->config.name, why);

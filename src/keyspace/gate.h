@@ -86,7 +86,6 @@ struct gate *gate_chore_ended(struct chore *c, enum status tolerated);
 void gate_release(struct gate *g);
 /* Unstages it, and has its proposal evaluated again. */
 void gate_drop(struct gate *g);
-void gate_refuse(struct gate *g, const char *why);
 
 /* gate_write.c */
 

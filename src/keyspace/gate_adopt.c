@@ -3,7 +3,6 @@
  * A consultation writes a marker on each shard and waits to be told of it. By then every earlier
  * write has been told of too, and the shard's reads are fresh. It then reads the keys that it has
  * heard of, or in a rescan all of them. */
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "keyspace/gate.h"

@@ -1,7 +1,7 @@
 #include "support/memory_db.h"
 
+#include "base/jute.h"
 #include "base/memory.h"
-#include "base/spool.h"
 
 struct pair {
     struct slice key, value;
