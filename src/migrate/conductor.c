@@ -9,11 +9,6 @@ enum {
     HURRIED_POLL_MS = 1,
 };
 
-static bool is_ours_to_reverse(const struct migration_state *s)
-{
-    return s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK;
-}
-
 static bool freezes(const struct migration_state *s)
 {
     return phase_is_legacys(s->phase) || s->frozen;
@@ -28,8 +23,7 @@ void conductor_set_frozen(struct migration *m)
     if (m->supervisor.frozen && !frozen)
         keyspace_restart_deadlines(m->ks);
     m->supervisor.frozen = frozen;
-    m->supervisor.forbids_sharing =
-        staged->phase != MIGRATION_NONE && staged->phase != MIGRATION_DONE;
+    m->supervisor.forbids_sharing = phase_is_under_way(staged->phase);
 }
 
 static void stop_what_is_over(struct migration *m, const struct migration_state *s)
@@ -41,7 +35,7 @@ static void stop_what_is_over(struct migration *m, const struct migration_state 
         c->mirroring = false;
         c->seed_mark = 0;
     }
-    if (c->reversing && !is_ours_to_reverse(s)) {
+    if (c->reversing && !phase_is_reversed(s->phase)) {
         m->legacy->ops->reverse_stop(m->legacy);
         c->reversing = false;
     }
@@ -53,7 +47,7 @@ void conductor_journal(struct migration *m)
     struct buf encoded = {0};
     staged->now.version++;
     migration_state_encode(&encoded, &staged->now);
-    bool keeps_backlog = is_ours_to_reverse(&staged->now) && !staged->now.closed.len;
+    bool keeps_backlog = phase_is_reversed(staged->now.phase) && !staged->now.closed.len;
     keyspace_journal_document(m->ks, buf_slice(&encoded),
                               keeps_backlog ? staged->now.reversed : BACKLOG_OFF);
     held_state_set(staged, buf_slice(&encoded));
@@ -106,12 +100,12 @@ static void advance(struct timer *timer)
     struct migration *m = c->migration;
     struct legacy *l = m->legacy;
     const struct migration_state *s = &c->staged.now;
-    if (!l || s->phase == MIGRATION_NONE || s->phase == MIGRATION_DONE)
+    if (!l || !phase_is_under_way(s->phase))
         return;
     bool applied = s->version == m->applied.now.version;
     if (applied && !c->mirroring && phase_is_mirrored(s->phase))
         start_mirror(m);
-    if (applied && !c->reversing && is_ours_to_reverse(s))
+    if (applied && !c->reversing && phase_is_reversed(s->phase))
         reversal_start(m);
     if (c->mirroring)
         tend_mirror(m);

@@ -29,6 +29,16 @@ static inline bool phase_is_mirrored(enum migration_phase phase)
     return phase >= MIGRATION_COPY && phase <= MIGRATION_CUTOVER;
 }
 
+static inline bool phase_is_reversed(enum migration_phase phase)
+{
+    return phase == MIGRATION_REVERSE || phase == MIGRATION_ROLLBACK;
+}
+
+static inline bool phase_is_under_way(enum migration_phase phase)
+{
+    return phase != MIGRATION_NONE && phase != MIGRATION_DONE;
+}
+
 /* A relay's last report. */
 struct heard {
     int64_t id;

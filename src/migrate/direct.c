@@ -88,7 +88,7 @@ void direct_examine(const struct migration_state *s, struct findings *f)
                             "%lld writes, the first to %.*s, came through no proxy: point their "
                             "clients here and `migrate acknowledge` them",
                             count, SLICE_ARG(example));
-    else if (count && (s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK))
+    else if (count && phase_is_reversed(s->phase))
         findings_add(f, &f->blockers,
                      "%lld writes, the first to %.*s, came through no proxy, and only the legacy "
                      "cluster has them: see to that, and `migrate acknowledge` them",

@@ -51,7 +51,7 @@ static enum status check_document(struct slice document, struct error *err)
     arena_fini(&state.memory);
     if (!readable)
         return error_set(err, ST_CORRUPT, "the state of its migration is corrupt");
-    if (phase == MIGRATION_NONE || phase == MIGRATION_DONE)
+    if (!phase_is_under_way(phase))
         return ST_OK;
     return error_set(err, ST_IN_USE,
                      "its migration is in the phase %s: with its proxies running, %s`oxbridge "

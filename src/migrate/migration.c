@@ -109,7 +109,7 @@ static void release_writes(struct migration *m)
 {
     const struct migration_state *s = &m->applied.now;
     struct withheld *w = &m->legacy->withheld;
-    w->wanted = s->sync_reverse && s->phase >= MIGRATION_REVERSE && s->phase != MIGRATION_DONE;
+    w->wanted = s->sync_reverse && phase_is_reversed(s->phase);
     if (phase_is_legacys(s->phase))
         withheld_fail(w);
     withheld_release(w, s->phase == MIGRATION_DONE ? INT64_MAX : s->reversed);
@@ -160,7 +160,7 @@ static void take_document(struct migration *m, bool in_step)
                  migration_phase_name(s->phase));
     if (m->legacy) {
         follow(m, in_step && s->version == before.version + 1, &before);
-    } else if (s->phase != MIGRATION_NONE && s->phase != MIGRATION_DONE) {
+    } else if (phase_is_under_way(s->phase)) {
         error_set(&err, ST_INVALID,
                   "it is being migrated, and is in the phase %s: every proxy needs %s until "
                   "`migrate finish`",

@@ -138,11 +138,6 @@ static json_t *describe_mirror(const struct migration *m)
                      (json_int_t)s->compared, "mismatches", (json_int_t)s->mismatches);
 }
 
-static bool is_reversed(const struct migration_state *s)
-{
-    return s->phase == MIGRATION_REVERSE || s->phase == MIGRATION_ROLLBACK;
-}
-
 static uint64_t reverse_backlog(const struct migration *m)
 {
     const struct migration_state *s = &m->conductor->staged.now;
@@ -207,7 +202,7 @@ json_t *status_describe(struct migration *m)
     describe_relays(m, status);
     if (c->mirroring)
         json_object_set_new(status, "mirror", describe_mirror(m));
-    if (is_reversed(s))
+    if (phase_is_reversed(s->phase))
         json_object_set_new(status, "reverse", describe_reverse(m));
     return status;
 }
@@ -233,7 +228,7 @@ struct migration_stats migration_stats(struct migration *m)
         for (size_t i = 0; i < c->heard_count; i++)
             stats.mismatches += (uint64_t)c->heard[i].report.mismatches;
     }
-    if (is_reversed(s)) {
+    if (phase_is_reversed(s->phase)) {
         stats.reverse_backlog = reverse_backlog(m);
         stats.lag_ms = reverse_lag_ms(m);
         stats.rollback_closed = s->closed.len > 0;

@@ -101,7 +101,7 @@ static void begin_holding(struct migration *m, enum migration_phase phase, enum 
 }
 
 /* NULL once all have answered this round. */
-static const struct migration_relay *straggler(struct conductor *c)
+static const struct migration_relay *undrained_relay(struct conductor *c)
 {
     const struct migration_state *s = &c->staged.now;
     for (int32_t i = 0; i < s->relays.count; i++) {
@@ -183,7 +183,7 @@ static void advance_cutover(struct migration *m)
         mark(m, STEP_PREPARING);
     } else if (c->step == STEP_PREPARING && marked && !has_blocker(m, false)) {
         begin_holding(m, MIGRATION_CUTOVER, STEP_DRAINING);
-    } else if ((c->step == STEP_DRAINING || c->step == STEP_FLUSHING) && !straggler(c)) {
+    } else if ((c->step == STEP_DRAINING || c->step == STEP_FLUSHING) && !undrained_relay(c)) {
         mark(m, c->step == STEP_DRAINING ? STEP_MARKING : STEP_CHECKING);
     } else if (c->step == STEP_MARKING && marked) {
         flush(m);
@@ -210,7 +210,7 @@ static void advance_rollback(struct migration *m)
     } else if (c->step == STEP_CATCHING_UP && l->reverse.in_touch &&
                behind <= CAUGHT_UP_TRANSACTIONS) {
         begin_holding(m, MIGRATION_ROLLBACK, STEP_LEAVING);
-    } else if (c->step == STEP_LEAVING && !s->frozen && !straggler(c)) {
+    } else if (c->step == STEP_LEAVING && !s->frozen && !undrained_relay(c)) {
         s->frozen = true;
         conductor_journal(m);
     } else if (c->step == STEP_LEAVING && m->applied.now.frozen &&
@@ -227,7 +227,7 @@ static void fail_as_late(struct migration *m)
     struct conductor *c = m->conductor;
     bool waits_for_relays =
         c->step == STEP_DRAINING || c->step == STEP_FLUSHING || c->step == STEP_LEAVING;
-    const struct migration_relay *late = waits_for_relays ? straggler(c) : NULL;
+    const struct migration_relay *late = waits_for_relays ? undrained_relay(c) : NULL;
     if (c->marks_spoilt > 1)
         switch_fail(m, "the source went on changing while all proxies held their clients, so "
                        "something writes to it directly");
