@@ -25,6 +25,8 @@ enum {
     /* It writes records only this long after sending an entry that counted. A release waits for
      * longer, so that no sequencer can take its work for damage. */
     RECORD_RIGHTS_MS = 4 * HEARTBEAT_MS,
+    /* A follower links again at once until then. */
+    LINK_FAILURES_BEFORE_TAKEOVER = 2,
 };
 
 enum phase {

@@ -43,6 +43,12 @@ static const char *shown(struct arena *memory, struct slice bytes)
     return kept;
 }
 
+void notes_add(struct notes *notes, struct arena *memory, struct slice text)
+{
+    notes->items = array_reserve(notes->items, &notes->capacity, notes->count + 1, sizeof(char *));
+    notes->items[notes->count++] = (const char *)arena_dup(memory, text).data;
+}
+
 void dataset_note(struct dataset *d, struct notes *notes, const char *format, ...)
 {
     char text[NOTE_BYTES_MAX];
@@ -50,8 +56,7 @@ void dataset_note(struct dataset *d, struct notes *notes, const char *format, ..
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    notes->items = array_reserve(notes->items, &notes->capacity, notes->count + 1, sizeof(char *));
-    notes->items[notes->count++] = (const char *)arena_dup(&d->memory, slice_of_string(text)).data;
+    notes_add(notes, &d->memory, slice_of_string(text));
 }
 
 void dataset_check_stopped(struct dataset *d, const char *path)
@@ -122,6 +127,8 @@ bool differ_in_presence(struct differences *all, struct slice key, const char *w
                    right ? SLICE("present") : SLICE("absent"));
     return left && right;
 }
+
+/* ---- Endpoints ---- */
 
 enum status dataset_parse_endpoint(struct slice text, bool tls_by_default, struct address *address,
                                    bool *tls, struct error *err)

@@ -31,6 +31,9 @@ struct notes {
     size_t count, capacity;
 };
 
+/* Copies the text into `memory`. The list's owner frees `items`. */
+void notes_add(struct notes *notes, struct arena *memory, struct slice text);
+
 struct dataset {
     const struct dataset_ops *ops;
     const struct dataset_options *options;

@@ -13,8 +13,7 @@ static void add(struct findings *f, struct notes *notes, const char *ending, con
     vsnprintf(text, sizeof text, format, arguments);
     text_show(&shown, slice_of_string(text));
     buf_append(&shown, slice_of_string(ending));
-    notes->items = array_reserve(notes->items, &notes->capacity, notes->count + 1, sizeof(char *));
-    notes->items[notes->count++] = (const char *)arena_dup(&f->memory, buf_slice(&shown)).data;
+    notes_add(notes, &f->memory, buf_slice(&shown));
     buf_fini(&shown);
 }
 

@@ -8,7 +8,6 @@
 enum {
     /* Each follower leaves those of lower rank this long to take over first. */
     TURN_MS = 300,
-    LINK_FAILURES_BEFORE_TAKEOVER = 2,
     POLL_MS = 50,
     PUSHED_BYTES_MAX = 64 * MIB,
 };

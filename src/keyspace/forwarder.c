@@ -48,7 +48,7 @@ static void lost(struct peer_link *link, const struct error *why)
     if (f->link_failures == 1 && !ks->successor)
         log_warning("keyspace %s: no link to the sequencer at %s: %s", ks->config.name,
                     ks->sequencer_address, why->message);
-    if (f->link_failures <= 2)
+    if (f->link_failures <= LINK_FAILURES_BEFORE_TAKEOVER)
         follower_read_soon(ks, 0);
 }
 

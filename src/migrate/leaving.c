@@ -1,10 +1,10 @@
 #include "migrate/leaving.h"
 
-#include "base/file.h"
 #include "base/progress.h"
 #include "base/random.h"
 #include "migrate/conductor.h"
 #include "migrate/source.h"
+#include "migrate/stored.h"
 
 enum {
     WAIT_MS = 1000 /* at a time, for what the store bounds */
@@ -102,13 +102,8 @@ static void close_store(struct release_host *host)
 
 static struct store_source *open_existing(const struct store_options *store, struct error *err)
 {
-    struct arena memory = {0};
-    bool exists = store_is_oxia(store) || file_exists(file_join(&memory, store->address, "FORMAT"));
-    arena_fini(&memory);
-    if (!exists) {
-        error_set(err, ST_NOT_FOUND, "%s is not an oxbridge data directory", store->address);
+    if (stored_check_exists(store, err) != ST_OK)
         return NULL;
-    }
     struct store_source *source = store_source_open(store, err);
     if (!source && err->status == ST_IN_USE) {
         struct error cause = *err;

@@ -81,6 +81,16 @@ static bool freshen(struct opened *o)
     return true;
 }
 
+enum status stored_check_exists(const struct store_options *store, struct error *err)
+{
+    struct arena memory = {0};
+    bool exists = store_is_oxia(store) || file_exists(file_join(&memory, store->address, "FORMAT"));
+    arena_fini(&memory);
+    if (!exists)
+        return error_set(err, ST_NOT_FOUND, "%s is not an oxbridge data directory", store->address);
+    return ST_OK;
+}
+
 /* NULL, with `err` set, if there is nothing to close. */
 static struct opened *open_keyspace(const struct stored_keyspace *k, enum keyspace_use use,
                                     struct model *model, struct error *err)
@@ -189,9 +199,8 @@ enum status stored_import(const struct stored_keyspace *target, struct dataset *
 
 enum status stored_read(const struct stored_keyspace *source, struct dataset *d, struct error *err)
 {
-    const char *address = source->store.address;
-    if (!store_is_oxia(&source->store) && !file_exists(file_join(&d->memory, address, "FORMAT")))
-        return error_set(err, ST_NOT_FOUND, "%s is not an oxbridge data directory", address);
+    if (stored_check_exists(&source->store, err) != ST_OK)
+        return err->status;
     struct opened *o = open_keyspace(source, KEYSPACE_EXPORT, d->model, err);
     if (!o && err->status == ST_IN_USE) {
         struct error cause = *err;

@@ -1,4 +1,4 @@
-/* A keyspace in a store, opened by a command and not by a proxy. Both calls block. */
+/* A keyspace in a store, opened by a command and not by a proxy. Every call blocks. */
 #pragma once
 
 #include "keyspace/dataset.h"
@@ -9,6 +9,9 @@ struct stored_keyspace {
     const char *name;
     const char *prefix; /* as in keyspace_config */
 };
+
+/* For commands that must not make a store: ST_NOT_FOUND if a directory holds none. */
+enum status stored_check_exists(const struct store_options *store, struct error *err);
 
 /* All or nothing. Returns once the records are written. Without `replace`, it refuses a keyspace
  * that holds data. */
