@@ -137,9 +137,11 @@ struct labels {
 static struct labels labels_of(const struct sample *s, const struct traffic_operation *operation)
 {
     struct labels labels;
-    snprintf(labels.text, sizeof labels.text,
-             operation ? "keyspace=\"%s\",operation=\"%s\"" : "keyspace=\"%s\"%s", s->name,
-             operation ? operation->name : "");
+    if (operation)
+        snprintf(labels.text, sizeof labels.text, "keyspace=\"%s\",operation=\"%s\"", s->name,
+                 operation->name);
+    else
+        snprintf(labels.text, sizeof labels.text, "keyspace=\"%s\"", s->name);
     return labels;
 }
 

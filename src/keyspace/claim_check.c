@@ -113,7 +113,8 @@ static void take_claims(struct claim_check *c)
         return;
     }
     const struct keyspace_claim *own = claims_find(&all, ks->config.name);
-    bool stands = own && own->id == ks->id && !claim_is_released(own);
+    bool name_in_use = own && !claim_is_released(own);
+    bool stands = name_in_use && own->id == ks->id;
     if (stands && !ks->journal_rewound) {
         ks->claim_seen_ms = c->began_ms;
         check_free(c);
@@ -128,8 +129,7 @@ static void take_claims(struct claim_check *c)
     else
         release_error(&err);
     claim_check_abandon(ks);
-    if (own && !claim_is_released(
-                   own)) /* the journal is its own, or that of a new keyspace of this name */
+    if (name_in_use) /* the journal is its own, or that of a new keyspace of this name */
         check_free(c);
     else
         look_at_journal(c, ks);

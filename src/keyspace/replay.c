@@ -43,38 +43,46 @@ static bool apply_ticket(struct keyspace *ks, struct slice body)
     return true;
 }
 
+static enum status check_readable(bool readable, struct error *err)
+{
+    return readable ? ST_OK : error_set(err, ST_CORRUPT, "is corrupt: an item cannot be read");
+}
+
 static enum status apply_item(struct keyspace *ks, struct jute_reader *in, struct error *err)
 {
     uint8_t kind = jute_read_byte(in);
     struct slice body = jute_read_buffer(in);
-    bool readable = !in->failed;
-    if (readable && kind == KEYSPACE_ITEM_EFFECTS) {
+    if (in->failed)
+        return check_readable(false, err);
+    if (kind == KEYSPACE_ITEM_EFFECTS) {
         ks->transactions++;
         ks->import_unfinished = false;
         supervised_keep(ks, body);
         return ks->model->ops->apply(ks->model, body, err);
     }
-    if (readable && kind >= KEYSPACE_ITEM_DOCUMENT && kind <= KEYSPACE_ITEM_CLEAR)
+    if (kind >= KEYSPACE_ITEM_DOCUMENT && kind <= KEYSPACE_ITEM_CLEAR)
         return supervised_apply(ks, kind, body, err);
-    if (readable && kind == KEYSPACE_ITEM_FORMATS)
+    switch (kind) {
+    case KEYSPACE_ITEM_FORMATS:
         return formats_apply(ks, body, err);
-    if (readable && kind == KEYSPACE_ITEM_TICKET)
-        readable = apply_ticket(ks, body);
-    else if (readable && kind == KEYSPACE_ITEM_ROSTER)
-        readable = roster_apply(ks, body);
-    else if (readable && (kind == KEYSPACE_ITEM_PREFIXES || kind == KEYSPACE_ITEM_SESSION))
-        readable = sharing_apply(ks, kind, body);
-    else if (readable && kind == KEYSPACE_ITEM_IMPORT)
-        readable = import_apply(ks, body);
-    else if (readable && kind == KEYSPACE_ITEM_HANDOVER)
-        readable = handover_apply(ks, body);
-    else if (readable && kind == KEYSPACE_ITEM_RELEASE)
-        readable = release_apply(ks, body);
-    else if (readable)
+    case KEYSPACE_ITEM_TICKET:
+        return check_readable(apply_ticket(ks, body), err);
+    case KEYSPACE_ITEM_ROSTER:
+        return check_readable(roster_apply(ks, body), err);
+    case KEYSPACE_ITEM_PREFIXES:
+    case KEYSPACE_ITEM_SESSION:
+        return check_readable(sharing_apply(ks, kind, body), err);
+    case KEYSPACE_ITEM_IMPORT:
+        return check_readable(import_apply(ks, body), err);
+    case KEYSPACE_ITEM_HANDOVER:
+        return check_readable(handover_apply(ks, body), err);
+    case KEYSPACE_ITEM_RELEASE:
+        return check_readable(release_apply(ks, body), err);
+    default:
         return error_set(err, ST_BAD_FORMAT,
                          "has an item of kind %u, from a format version later than this release's",
                          kind);
-    return readable ? ST_OK : error_set(err, ST_CORRUPT, "is corrupt: an item cannot be read");
+    }
 }
 
 static void complete_proposals(struct batch *own, size_t items_applied)
