@@ -52,7 +52,8 @@ struct admin_request {
 /* `visit` runs on the keyspace's thread while it serves, and leads to one admin_answer. */
 void admin_serve_keyspace(struct admin *a, struct http_exchange *e,
                           void (*visit)(struct admin_request *));
-/* Both take `answer`. */
+/* Both take `answer`. The first is for the keyspace's thread, which must then leave `r` alone, and
+ * the second for the admin port's. */
 void admin_answer(struct admin_request *r, int status, json_t *answer);
 void admin_reply(struct http_exchange *e, int status, json_t *answer);
 void admin_answer_unavailable(struct admin_request *r);

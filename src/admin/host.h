@@ -57,6 +57,8 @@ struct host {
 bool host_ready(const struct host *h);
 size_t host_client_count(const struct host *h);
 
+/* These three are for the owner's thread. If this one fails, no callback runs and there is nothing
+ * to stop. */
 enum status host_start(struct host *h, struct error *err);
 /* Once at most. Hands the sequencer's role over, serves on for `drain_delay_ms`, and then takes up
  * to HOST_DRAIN_MS to answer what has been asked and close the connections. */

@@ -43,7 +43,7 @@ static void close_link(struct peer_link *user)
         free(l);
 }
 
-/* Never while it is delivering. */
+/* Frees the link, so never from inside its user's `received`. */
 static void lose(struct link *l, const struct error *why)
 {
     shut(l);

@@ -17,6 +17,8 @@ struct held_state {
     struct arena memory;
 };
 
+/* Copies `encoded`, and frees what the last state pointed to. False, with a state of all zeros, if
+ * it cannot be read. */
 bool held_state_set(struct held_state *s, struct slice encoded);
 
 static inline bool phase_is_legacys(enum migration_phase phase)
