@@ -158,7 +158,7 @@ static void tear_down(void)
 Test(import, is_all_or_nothing_whenever_it_is_cut_off, .init = sim_quieten)
 {
     size_t outcomes[2] = {0};
-    for (seed = 1; seed < sim_seeds(36).end; seed++) {
+    for (seed = sim_seeds(36).first; seed < sim_seeds(36).end; seed++) {
         struct importer i;
         struct write intruder = {0};
         set_up(&i);

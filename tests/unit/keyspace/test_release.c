@@ -191,7 +191,7 @@ TestSuite(release, .init = sim_quieten);
 Test(release, that_is_cut_off_anywhere_is_finished_by_the_next)
 {
     size_t results[RELEASE_ABSENT + 1] = {0};
-    for (seed = 1; seed < sim_seeds(24).end; seed++) {
+    for (seed = sim_seeds(24).first; seed < sim_seeds(24).end; seed++) {
         /* A rehearsal with the same seed tells how long it is. Most happens near its end. */
         for (uint64_t rehearsal = 2, length = 0; rehearsal--; length = waits) {
             begin();
@@ -217,7 +217,7 @@ Test(release, that_is_cut_off_anywhere_is_finished_by_the_next)
 
 Test(release, is_not_undone_by_a_proxy_that_missed_it)
 {
-    for (seed = 1; seed < sim_seeds(12).end; seed++) {
+    for (seed = sim_seeds(12).first; seed < sim_seeds(12).end; seed++) {
         begin();
         struct sim_proxy *sequencer = sim_sequencer(&cluster);
         for (size_t i = 0; i < SIM_PROXIES; i++)
