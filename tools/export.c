@@ -3,7 +3,8 @@
 
 #include "transfer.h"
 
-static const struct transfer_command command = {"export", "a PATH", 1, NULL, false, true};
+static const struct transfer_command command = {
+    .name = "export", .operands = "a PATH", .operand_count = 1, .opens_store = true};
 
 static enum status write_out(const struct transfer *t, struct dataset *d, json_t *report,
                              struct error *err)
@@ -46,10 +47,7 @@ static enum exit_status run(const struct transfer *t)
 
 static enum exit_status parse_and_run(char **arguments)
 {
-    struct transfer t;
-    enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
-    arena_fini(&t.memory);
-    return status;
+    return transfer_run(&command, arguments, run);
 }
 
 static void list_flags(struct flag_groups *groups)

@@ -22,7 +22,14 @@ static const struct setting settings[] = {
     {0},
 };
 
-static const struct transfer_command command = {"import", "a SOURCE", 1, settings, true, true};
+static const struct transfer_command command = {
+    .name = "import",
+    .operands = "a SOURCE",
+    .operand_count = 1,
+    .settings = settings,
+    .reads_source = true,
+    .opens_store = true,
+};
 
 static enum status check_bump(const struct transfer *t, struct error *err)
 {
@@ -124,10 +131,7 @@ static enum exit_status run(const struct transfer *t)
 
 static enum exit_status parse_and_run(char **arguments)
 {
-    struct transfer t;
-    enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
-    arena_fini(&t.memory);
-    return status;
+    return transfer_run(&command, arguments, run);
 }
 
 static void list_flags(struct flag_groups *groups)

@@ -45,7 +45,7 @@ const struct setting plan_process_settings[] = {
     {0},
 };
 
-/* The rows from "store" on are also those of import and export. */
+/* The rows from "store" on are also those of import, export and release. */
 const struct setting plan_keyspace_settings[] = {
     {"shared", SETTING_LIST, KEYSPACE(shared), "PREFIX", "keys that native clients write too", NULL,
      0, 0},

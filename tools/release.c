@@ -13,7 +13,8 @@ static const struct setting settings[] = {
     {0},
 };
 
-static const struct transfer_command command = {"release", NULL, 0, settings, false, true};
+static const struct transfer_command command = {
+    .name = "release", .settings = settings, .opens_store = true};
 
 static void print_outcome(const struct release_outcome *o, bool dry_run)
 {
@@ -70,10 +71,7 @@ static enum exit_status run(const struct transfer *t)
 
 static enum exit_status parse_and_run(char **arguments)
 {
-    struct transfer t;
-    enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
-    arena_fini(&t.memory);
-    return status;
+    return transfer_run(&command, arguments, run);
 }
 
 static void list_flags(struct flag_groups *groups)

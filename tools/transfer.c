@@ -1,7 +1,6 @@
 #include "transfer.h"
 
 #include "base/file.h"
-#include "base/text.h"
 #include "migrate/source.h"
 #include "plan.h"
 
@@ -146,12 +145,14 @@ static enum status parse(struct transfer *t, const struct transfer_command *comm
     return settle(t, store.values, err);
 }
 
-bool transfer_parse(struct transfer *t, const struct transfer_command *command, char **arguments)
+enum exit_status transfer_run(const struct transfer_command *command, char **arguments,
+                              enum exit_status (*run)(const struct transfer *))
 {
-    *t = (struct transfer){0};
+    struct transfer t = {0};
     struct error err;
-    if (parse(t, command, arguments, &err) == ST_OK)
-        return true;
-    command_misused(command->name, &err);
-    return false;
+    enum exit_status status = parse(&t, command, arguments, &err) == ST_OK
+                                  ? run(&t)
+                                  : command_misused(command->name, &err);
+    arena_fini(&t.memory);
+    return status;
 }

@@ -39,8 +39,9 @@ struct transfer {
     struct arena memory;
 };
 
-/* Logs a mistake and returns false. Either way, free `memory`. */
-bool transfer_parse(struct transfer *t, const struct transfer_command *command, char **arguments);
+/* Logs a mistake in the arguments, or else calls `run`, which borrows the transfer. */
+enum exit_status transfer_run(const struct transfer_command *command, char **arguments,
+                              enum exit_status (*run)(const struct transfer *));
 void transfer_list_flags(const struct transfer_command *command, struct flag_groups *groups);
 
 extern const struct command_word transfer_protocols[];

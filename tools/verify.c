@@ -15,8 +15,13 @@ static const struct setting settings[] = {
     {0},
 };
 
-static const struct transfer_command command = {"verify", "LEFT and RIGHT", SIDES, settings, true,
-                                                false};
+static const struct transfer_command command = {
+    .name = "verify",
+    .operands = "LEFT and RIGHT",
+    .operand_count = SIDES,
+    .settings = settings,
+    .reads_source = true,
+};
 
 static int compare_differences(const void *left, const void *right)
 {
@@ -97,10 +102,7 @@ static enum exit_status run(const struct transfer *t)
 
 static enum exit_status parse_and_run(char **arguments)
 {
-    struct transfer t;
-    enum exit_status status = transfer_parse(&t, &command, arguments) ? run(&t) : EXIT_USAGE;
-    arena_fini(&t.memory);
-    return status;
+    return transfer_run(&command, arguments, run);
 }
 
 static void list_flags(struct flag_groups *groups)
