@@ -3,6 +3,8 @@
 #pragma once
 
 #include <assert.h>
+#include <stdio.h>
+#include <strings.h>
 
 #include "base/log.h"
 #include "base/settings.h"
@@ -84,4 +86,13 @@ static inline enum exit_status command_misused(const char *name, const struct er
 {
     log_error("%s (see oxbridge %s --help)", mistake->message, name);
     return EXIT_USAGE;
+}
+
+/* Asks on stderr, and waits for a line of stdin. Anything but y or yes is a no. */
+static inline bool command_confirm(const char *question)
+{
+    char answer[8];
+    fprintf(stderr, "%s [y/N] ", question);
+    return fgets(answer, sizeof answer, stdin) &&
+           (strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0);
 }

@@ -1,6 +1,4 @@
 /* `oxbridge migrate`: gives an order, and follows the status until it has been carried out. */
-#include <strings.h>
-
 #include "admin_client.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -244,14 +242,11 @@ static enum status cut_over(struct migrating *m)
 
 static enum status roll_back(struct migrating *m)
 {
-    char answer[8] = "";
     if (!status_flag(m->status, "reverse.rollback_open"))
         return switch_to(m, "relay"); /* which says why not, or has nothing to do */
     status_print_findings(m->status, stderr);
     if (!m->options->yes) {
-        fputs("Roll back? [y/N] ", stderr);
-        if (!fgets(answer, sizeof answer, stdin) ||
-            (strcasecmp(answer, "y\n") != 0 && strcasecmp(answer, "yes\n") != 0))
+        if (!command_confirm("Roll back?"))
             return error_set(&m->client->err, ST_DENIED,
                              "nothing has been done; --yes does not ask");
         bool was_renumbered = status_flag(m->status, "reverse.renumbered");

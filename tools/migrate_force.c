@@ -1,7 +1,6 @@
 #include "migrate_force.h"
 
 #include <jansson.h>
-#include <strings.h>
 
 #include "base/log.h"
 #include "keyspace/legacy.h"
@@ -106,16 +105,14 @@ static void print_holdings(const struct forcing *f, FILE *out)
 static bool confirm(const struct fence *fence)
 {
     struct forcing *f = CONTAINER_OF(fence, struct forcing, fence);
-    char answer[8] = "";
     if (fence->marker.finished)
         log_warning("that migration has been finished: the legacy cluster lacks all that has been "
                     "written since, and the proxies no longer heed a fence");
     if (f->confirmed || f->options->yes)
         return true;
     print_holdings(f, stderr);
-    fputs("Sessions, leases and watches may end. Roll back to that? [y/N] ", stderr);
-    return f->confirmed = fgets(answer, sizeof answer, stdin) &&
-                          (strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0);
+    f->confirmed = command_confirm("Sessions, leases and watches may end. Roll back to that?");
+    return f->confirmed;
 }
 
 static enum status try_members(struct forcing *f, struct endpoint *to, struct tls_context *tls,
