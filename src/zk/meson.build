@@ -24,6 +24,7 @@ sources += files(
   'legacy/logins.c',
   'legacy/mirror.c',
   'legacy/relay.c',
+  'legacy/relay_control.c',
   'legacy/releases.c',
   'legacy/reverse.c',
   'legacy/rights.c',

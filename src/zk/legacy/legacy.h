@@ -48,6 +48,9 @@ void zk_relay_continue(struct zk_client *c);
 bool zk_relay_ask_who(struct zk_client *c);
 /* Harmless on a client that has no relay. */
 void zk_relay_end(struct zk_client *c);
+
+/* relay_control.c: for struct legacy_ops. */
+
 void zk_relay_mode_changed(struct legacy *l, enum relay_mode before);
 void zk_relay_flush(struct legacy *l, int64_t zxid);
 bool zk_relay_drained(struct legacy *l);

@@ -1,39 +1,13 @@
-/* Each client has a connection of its own to a member, and so its own session there.
- *
- * While it holds for a cutover, not even pings pass: a client that the legacy cluster went on
- * answering could not know that its session had moved. */
+/* Each client has a connection of its own to a member, and so its own session there. */
+#include "zk/legacy/relay.h"
+
 #include "base/memory.h"
 #include "base/random.h"
 #include "zk/legacy/logins.h"
 
 enum {
     REQUESTS_IN_FLIGHT = 1000,
-    EXAMINED_AFTER_MS = 1000, /* by when the copy has what a session made before it came here */
-    OWN_XID = INT32_MAX,      /* of the flush's requests */
-};
-
-enum relay_state {
-    RELAY_CONNECTING,
-    RELAY_PASSING,
-    RELAY_FLUSHING,
-    RELAY_FLUSHED, /* it has passed all events up to the mark, and passes nothing more */
-};
-
-struct zk_relay {
-    struct zk_client *client;
-    struct connection *upstream;
-    enum relay_state state;
-    struct buf handshake;
-    size_t member, members_tried;
-    struct timer timer;
-    struct spool asked; /* each unanswered request's opcode, and what learning keeps of it */
-    size_t asked_count;
-    size_t overdue_count; /* of those, which were there at `reviewed_ms` */
-    uint64_t reviewed_ms;
-    int64_t flush_zxid;
-    bool may_own_ephemerals; /* or has owned one, or has been closed */
-    bool unexamined;         /* it has been resumed, so only a whole copy can say */
-    uint64_t attached_ms, heard_ms;
+    OWN_XID = INT32_MAX, /* of the flush's requests */
 };
 
 static struct zk_legacy *legacy_of(const struct zk_client *c)
@@ -79,9 +53,18 @@ void zk_relay_continue(struct zk_client *c)
         connection_pause(c->connection, false);
 }
 
+static void await_reply(struct zk_relay *r, int32_t opcode, struct slice kept)
+{
+    struct buf *item = spool_begin(&r->asked);
+    jute_write_int(item, opcode);
+    buf_append(item, kept);
+    spool_end(&r->asked);
+    r->asked_count++;
+}
+
 /* ---- From the member ---- */
 
-static void ask_for_zxid(struct zk_relay *r)
+void zk_relay_ask_zxid(struct zk_relay *r)
 {
     struct buf *out = &r->upstream->out;
     for (int32_t i = 0; i < 2; i++) {
@@ -92,9 +75,7 @@ static void ask_for_zxid(struct zk_relay *r)
         if (i)
             jute_write_bool(out, false);
         jute_end_buffer(out, start);
-        jute_write_int(spool_begin(&r->asked), ZK_OP_NOTIFICATION);
-        spool_end(&r->asked);
-        r->asked_count++;
+        await_reply(r, ZK_OP_NOTIFICATION, SLICE(""));
     }
     connection_send(r->upstream);
 }
@@ -109,9 +90,7 @@ bool zk_relay_ask_who(struct zk_client *c)
                              &(struct zk_request_header){OWN_XID, ZK_OP_WHO_AM_I});
     jute_end_buffer(&r->upstream->out, start);
     connection_send(r->upstream);
-    jute_write_int(spool_begin(&r->asked), ZK_OP_WHO_AM_I);
-    spool_end(&r->asked);
-    r->asked_count++;
+    await_reply(r, ZK_OP_WHO_AM_I, SLICE(""));
     return true;
 }
 
@@ -175,7 +154,7 @@ static void take_reply(struct zk_relay *r, struct slice frame)
         if (r->state == RELAY_FLUSHING && !r->asked_count && header.zxid >= r->flush_zxid)
             r->state = RELAY_FLUSHED;
         else if (r->state == RELAY_FLUSHING && !r->asked_count)
-            ask_for_zxid(r);
+            zk_relay_ask_zxid(r);
         return;
     }
     zk_claim_reply(&legacy_of(c)->legacy, opcode, &header);
@@ -327,113 +306,9 @@ bool zk_relay_frame(struct zk_client *c, struct slice frame)
     zk_claim_request(c, header.type, in.rest);
     zk_learn_request(c, header.type, in.rest, &kept);
     if (c->relay) {
-        jute_write_int(spool_begin(&r->asked), header.type);
-        buf_append(&r->asked.bytes, buf_slice(&kept));
-        spool_end(&r->asked);
-        r->asked_count++;
+        await_reply(r, header.type, buf_slice(&kept));
         forward(r, &header, &in);
     }
     buf_fini(&kept);
     return true;
-}
-
-/* ---- Cutover and rollback ---- */
-
-static struct zk_client *client_at(const struct list *link)
-{
-    return CONTAINER_OF(link, struct zk_client, link);
-}
-
-/* One that cannot be carried over reconnects, and keeps its session. */
-static void flip(struct zk_client *c)
-{
-    const struct zk_session *s = zk_find_session(c->server->tree, c->session);
-    bool carried = c->relay->state == RELAY_FLUSHED && zk_login_is_known(c) && s &&
-                   s->applied.attachment == c->attachment;
-    zk_relay_end(c);
-    c->confirmed_ms = legacy_of(c)->held_since_ms; /* every deadline has restarted since */
-    if (!carried)
-        zk_client_close(c);
-}
-
-void zk_relay_mode_changed(struct legacy *l, enum relay_mode before)
-{
-    struct zk_legacy *z = zk_legacy_of(l);
-    if (l->mode == RELAY_WAITING)
-        zk_clients_close(z->server);
-    if (l->mode == RELAY_HOLDING)
-        z->held_since_ms = legacy_now_ms(l);
-    if (l->mode != RELAY_ON && l->mode != RELAY_OFF)
-        return;
-    list_for_each (link, &z->server->clients) {
-        struct zk_client *c = client_at(link);
-        if (c->relay && before == RELAY_HOLDING && l->mode == RELAY_OFF)
-            flip(c);
-        if (c->relay && c->relay->state != RELAY_CONNECTING)
-            c->relay->state = RELAY_PASSING;
-        if (c->relay)
-            zk_relay_continue(c);
-        else if (c->state != ZK_CLIENT_GONE)
-            connection_pause(c->connection, false);
-    }
-}
-
-void zk_relay_flush(struct legacy *l, int64_t zxid)
-{
-    list_for_each (link, &zk_legacy_of(l)->server->clients) {
-        struct zk_relay *r = client_at(link)->relay;
-        if (!r || r->state == RELAY_CONNECTING)
-            continue;
-        r->state = RELAY_FLUSHING;
-        r->flush_zxid = zxid;
-        ask_for_zxid(r);
-        zk_relay_continue(r->client);
-    }
-}
-
-/* For a rollback, a client must have lost its connection before another can take its locks. */
-bool zk_relay_drained(struct legacy *l)
-{
-    bool drained = true;
-    list_for_each (link, &zk_legacy_of(l)->server->clients) {
-        struct zk_client *c = client_at(link);
-        if (c->relay ? c->relay->state == RELAY_CONNECTING || c->relay->asked_count
-                     : c->proposal_count > 0)
-            drained = false;
-        else if (l->mode == RELAY_LEAVING && c->state != ZK_CLIENT_NEW)
-            zk_client_close(c);
-    }
-    return drained;
-}
-
-void zk_relay_write_census(struct legacy *l, struct buf *out)
-{
-    const struct zk_client *c;
-    map_for_each (c, &zk_legacy_of(l)->server->clients_by_session) {
-        zk_session_item_encode(out,
-                               &(struct zk_session_item){c->session, c->timeout_ms, c->attachment});
-        if (c->relay && l->sampling &&
-            legacy_now_ms(l) > c->relay->attached_ms + EXAMINED_AFTER_MS) {
-            c->relay->may_own_ephemerals |= zk_find_session(c->server->tree, c->session) != NULL;
-            c->relay->unexamined = false;
-        }
-    }
-    zk_absences_write(zk_legacy_of(l), out);
-}
-
-int64_t zk_relay_review_links(struct legacy *l)
-{
-    int64_t links = 0;
-    list_for_each (link, &zk_legacy_of(l)->server->clients) {
-        struct zk_relay *r = client_at(link)->relay;
-        if (!r)
-            continue;
-        links++;
-        if (!r->overdue_count) {
-            r->overdue_count = r->asked_count;
-            r->reviewed_ms = legacy_now_ms(l);
-        }
-        l->unsure |= legacy_now_ms(l) > r->reviewed_ms + STRAGGLERS_STALL_MS;
-    }
-    return links;
 }
