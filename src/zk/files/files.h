@@ -5,6 +5,10 @@
 #include "protocols/zk_files.jute.h"
 #include "zk/model/internal.h"
 
+enum {
+    ZK_SEAL_BYTES = 13 /* an encoded zk_seal, which ends each part of a snapshot */
+};
+
 /* A tree that is being rebuilt as ZooKeeper does at start-up. */
 struct zk_restore {
     struct dataset *dataset;

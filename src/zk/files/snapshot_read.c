@@ -7,9 +7,8 @@
 #include "zk/files/files.h"
 
 enum {
-    SEAL_BYTES = 13,
-    DIGEST_PART_BYTES = 20 + SEAL_BYTES,
-    ZXID_PART_BYTES = 8 + SEAL_BYTES,
+    DIGEST_PART_BYTES = 20 + ZK_SEAL_BYTES,
+    ZXID_PART_BYTES = 8 + ZK_SEAL_BYTES,
 };
 
 struct listed_acl {

@@ -6,10 +6,6 @@
 #include "base/random.h"
 #include "zk/files/files.h"
 
-enum {
-    SEAL_BYTES = 13
-};
-
 struct numbered_acl {
     struct slice encoded;
     int64_t id;
@@ -167,6 +163,6 @@ void zk_write_download(struct slice image, struct buf *file)
 int64_t zk_download_zxid(struct slice file)
 {
     struct jute_reader in =
-        jute_reader_of(slice_skip(file, file.len - SEAL_BYTES - sizeof(int64_t)), NULL);
+        jute_reader_of(slice_skip(file, file.len - ZK_SEAL_BYTES - sizeof(int64_t)), NULL);
     return jute_read_long(&in);
 }

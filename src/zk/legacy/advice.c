@@ -19,8 +19,7 @@ static void advise_on(struct advice *a, const struct zk_operation *op, bool amon
         advice_count(a, op->path, ADVICE_MULTI_KEY);
     if (!is_open(&op->acl))
         advice_count(a, op->path, ADVICE_ACL);
-    if (op->flags == ZK_PERSISTENT_SEQUENTIAL || op->flags == ZK_EPHEMERAL_SEQUENTIAL ||
-        op->flags == ZK_TTL_SEQUENTIAL)
+    if (zk_operation_is_sequential(op))
         advice_count(a, op->path, ADVICE_SEQUENTIAL);
     if (op->opcode == ZK_OP_CREATE_CONTAINER)
         advice_count(a, op->path, ADVICE_PARENT_CHECK);

@@ -112,7 +112,7 @@ bool zk_makes_ephemeral(struct zk_client *c, int32_t opcode, struct slice body)
     bool found = false;
     struct zk_operation *ops = zk_decode_write(opcode, body, &c->server->scratch, &count);
     for (size_t i = 0; i < count; i++)
-        found |= ops[i].flags == ZK_EPHEMERAL || ops[i].flags == ZK_EPHEMERAL_SEQUENTIAL;
+        found |= zk_operation_is_ephemeral(&ops[i]);
     free(ops);
     arena_reset(&c->server->scratch);
     return found;

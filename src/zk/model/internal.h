@@ -82,6 +82,17 @@ struct zk_operation {
     int64_t ttl_ms;
 };
 
+static inline bool zk_operation_is_sequential(const struct zk_operation *op)
+{
+    return op->flags == ZK_PERSISTENT_SEQUENTIAL || op->flags == ZK_EPHEMERAL_SEQUENTIAL ||
+           op->flags == ZK_TTL_SEQUENTIAL;
+}
+
+static inline bool zk_operation_is_ephemeral(const struct zk_operation *op)
+{
+    return op->flags == ZK_EPHEMERAL || op->flags == ZK_EPHEMERAL_SEQUENTIAL;
+}
+
 /* Appends the body of the reply to the result. */
 enum zk_code zk_operate(struct zk_txn *txn, const struct zk_operation *op);
 

@@ -161,7 +161,7 @@ static int64_t owner_for(const struct zk_txn *txn, const struct zk_operation *op
         return ZK_OWNER_CONTAINER;
     if (op->opcode == ZK_OP_CREATE_TTL)
         return op->ttl_ms > 0 ? ZK_OWNER_TTL | op->ttl_ms : 0;
-    return op->flags == ZK_EPHEMERAL || op->flags == ZK_EPHEMERAL_SEQUENTIAL ? txn->session : 0;
+    return zk_operation_is_ephemeral(op) ? txn->session : 0;
 }
 
 static enum zk_code parent_of(struct slice path, struct slice *parent)
@@ -188,8 +188,7 @@ static enum zk_code create(struct zk_txn *txn, const struct zk_operation *op)
         return ZK_NO_NODE;
     if (!may(txn, parent, ZK_PERM_CREATE))
         return ZK_NO_AUTH;
-    bool sequential = op->flags == ZK_PERSISTENT_SEQUENTIAL ||
-                      op->flags == ZK_EPHEMERAL_SEQUENTIAL || op->flags == ZK_TTL_SEQUENTIAL;
+    bool sequential = zk_operation_is_sequential(op);
     if (sequential)
         path = arena_printf(&t->scratch, "%.*s%010d", SLICE_ARG(path), zk_view(parent)->cversion);
     if (!zk_path_valid(path))

@@ -8,8 +8,7 @@
 static bool may_write(struct zk_server *s, const struct key_scope *scope,
                       const struct zk_operation *op)
 {
-    bool numbered = op->flags == ZK_PERSISTENT_SEQUENTIAL || op->flags == ZK_EPHEMERAL_SEQUENTIAL ||
-                    op->flags == ZK_TTL_SEQUENTIAL;
+    bool numbered = zk_operation_is_sequential(op);
     enum scope place = zk_scope_of(
         scope,
         numbered ? arena_printf(&s->scratch, "%.*s0000000000", SLICE_ARG(op->path)) : op->path);
