@@ -193,9 +193,3 @@ json_t *zk_report_ephemerals(const struct zk_server *s, bool hex)
     }
     return groups;
 }
-
-void zk_reset_connection_counters(struct zk_server *s)
-{
-    list_for_each (link, &s->clients)
-        CONTAINER_OF(link, struct zk_client, link)->counters = (struct zk_counters){0};
-}

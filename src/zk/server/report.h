@@ -1,5 +1,5 @@
 /* The facts that monitoring asks for, under ZooKeeper's names. The four-letter words print them as
- * text, and the AdminServer as JSON. Each function returns a new reference. */
+ * text, and the AdminServer as JSON. The caller releases the JSON that it is given. */
 #pragma once
 
 #include <jansson.h>
@@ -21,5 +21,3 @@ json_t *zk_report_watch_summary(const struct zk_server *s);
 /* Objects of arrays. Sessions are written as 0x... if `hex`, and as numbers otherwise. */
 json_t *zk_report_watches(const struct zk_server *s, bool by_path, bool hex);
 json_t *zk_report_ephemerals(const struct zk_server *s, bool hex);
-
-void zk_reset_connection_counters(struct zk_server *s);

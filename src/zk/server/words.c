@@ -123,7 +123,8 @@ static void cons(struct zk_server *s, struct buf *out)
 
 static void crst(struct zk_server *s, struct buf *out)
 {
-    zk_reset_connection_counters(s);
+    list_for_each (link, &s->clients)
+        CONTAINER_OF(link, struct zk_client, link)->counters = (struct zk_counters){0};
     buf_printf(out, "Connection stats reset.\n");
 }
 
