@@ -1,5 +1,6 @@
 /* A ZooKeeper client for commands: one session on one connection, with requests
- * in a pipeline. It sets no watches and does not reconnect. */
+ * in a pipeline. It sets no watches and does not reconnect. Opening, receiving and closing
+ * block, and run the loop meanwhile. A send that fails shows in the next receive. */
 #pragma once
 
 #include "keyspace/dataset.h"

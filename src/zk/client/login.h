@@ -12,8 +12,9 @@ struct zk_credentials {
     struct zk_source_login *fetching; /* the one that is doing so */
 };
 
-/* It has the connection until then, and `*slot` is set meanwhile. `done` may run at once. A failure
- * closes the connection, and comes to its owner as a loss. */
+/* Takes over the connection's callbacks, and sets `*slot`, until the login ends. On success it
+ * gives them back and calls `done`, perhaps at once. A failure closes the connection, and comes to
+ * its owner as a loss. */
 void zk_source_login_start(struct zk_source_login **slot, struct zk_credentials *credentials,
                            const char *host, struct connection *connection,
                            void (*done)(struct connection *));

@@ -1,4 +1,5 @@
-/* A live migration from ZooKeeper: the relay, the mirror and reverse writes. */
+/* A live migration from ZooKeeper: the relay, the mirror and reverse writes. All of it runs on its
+ * keyspace's thread. */
 #pragma once
 
 #include "base/key_notes.h"

@@ -8,7 +8,7 @@ struct jaas {
     size_t count;
 };
 
-/* `section` is "Server" or "Client". */
+/* `section` is "Server" or "Client". The options live in `memory`. Fails if there are none. */
 enum status jaas_read(struct jaas *j, const char *path, const char *section, struct arena *memory,
                       struct error *err);
 /* NULL if absent. */

@@ -1,4 +1,4 @@
-/* The inside of the ZooKeeper front end. */
+/* The inside of the ZooKeeper front end. All of it runs on its keyspace's thread. */
 #pragma once
 
 #include "keyspace/front_end.h"
