@@ -6,7 +6,8 @@
 
 enum {
     BOLT_VERSION = 2,
-    BOLT_PAGE_BYTES = 4096, /* as we write it */
+    BOLT_PAGE_BYTES = 4096,  /* as we write it */
+    BOLT_ELEMENT_BYTES = 16, /* of a branch and of a leaf */
 
     BOLT_BRANCH = 1,
     BOLT_LEAF = 2,

@@ -7,7 +7,6 @@ enum {
     DEPTH_MAX = 64,
     PAGE_BYTES_MIN = 512,
     PAGE_BYTES_MAX = 16 * MIB,
-    ELEMENT_BYTES = 16,
 };
 
 struct walk {
@@ -82,11 +81,11 @@ static enum status walk_elements(struct walk *w, struct slice bytes, unsigned de
 {
     struct bolt_page page = {0};
     slice_copy(&page, slice_of(bytes.data, MIN(bytes.len, sizeof page)));
-    if (sizeof page + (size_t)page.count * ELEMENT_BYTES > bytes.len ||
+    if (sizeof page + (size_t)page.count * BOLT_ELEMENT_BYTES > bytes.len ||
         (page.flags != BOLT_LEAF && page.flags != BOLT_BRANCH))
         return corrupt(w, bytes.data, "a page is corrupt");
     for (size_t i = 0; i < page.count; i++) {
-        struct slice element = slice_skip(bytes, sizeof page + i * ELEMENT_BYTES);
+        struct slice element = slice_skip(bytes, sizeof page + i * BOLT_ELEMENT_BYTES);
         struct bolt_branch_element branch;
         memcpy(&branch, element.data, sizeof branch);
         if (page.flags == BOLT_LEAF ? visit_row(w, element)

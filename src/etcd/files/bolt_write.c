@@ -4,7 +4,6 @@
 #include "etcd/files/bolt.h"
 
 enum {
-    ELEMENT_BYTES = 16,
     LEAF_ROWS_MIN = 4,
     PAGE_ROOM = BOLT_PAGE_BYTES - sizeof(struct bolt_page),
 };
@@ -33,8 +32,8 @@ static void write_page(struct bolt_writer *w, uint16_t kind, uint32_t row_flags,
 
     uint8_t *element =
         (uint8_t *)memcpy(add_pages(w->file, pages), &page, sizeof page) + sizeof page;
-    uint8_t *free_space = element + count * ELEMENT_BYTES;
-    for (size_t i = 0; i < count; i++, element += ELEMENT_BYTES) {
+    uint8_t *free_space = element + count * BOLT_ELEMENT_BYTES;
+    for (size_t i = 0; i < count; i++, element += BOLT_ELEMENT_BYTES) {
         struct slice key = jute_read_buffer(rows);
         struct slice value = jute_read_buffer(rows);
         uint32_t position = (uint32_t)(free_space - element);
@@ -63,7 +62,7 @@ static void write_leaf(struct bolt_writer *w, uint32_t row_flags)
 
 static size_t take_child(struct jute_reader *children)
 {
-    size_t bytes = ELEMENT_BYTES + jute_read_buffer(children).len;
+    size_t bytes = BOLT_ELEMENT_BYTES + jute_read_buffer(children).len;
     jute_read_buffer(children);
     return bytes;
 }
@@ -114,7 +113,7 @@ void bolt_begin(struct bolt_writer *w, struct buf *file)
 
 void bolt_put(struct bolt_writer *w, struct slice key, struct slice value)
 {
-    size_t bytes = ELEMENT_BYTES + key.len + value.len;
+    size_t bytes = BOLT_ELEMENT_BYTES + key.len + value.len;
     /* A few large rows share their overflow pages, and so waste less of the last. */
     if (w->row_count >= LEAF_ROWS_MIN && w->row_bytes + bytes > PAGE_ROOM)
         write_leaf(w, 0);

@@ -8,7 +8,6 @@
 enum {
     /* A row's key: its revision, '_', and its place in that revision; and 't' if it is a delete. */
     ETCD_ROW_KEY_BYTES = 17,
-    ETCD_TOKEN_KEY_BYTES = 32,
 };
 
 /* directory.c: a data directory, a database or a snapshot. */

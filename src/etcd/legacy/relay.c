@@ -9,7 +9,6 @@
 
 enum {
     REQUESTS_IN_FLIGHT = 4096, /* a stream */
-    CONTENDERS_TTL_S = 60,     /* etcd's own, for one that names no lease */
 };
 
 enum call_kind {
@@ -237,7 +236,7 @@ static void open_upstream(struct relayed *r)
 static void send_request(struct relayed *r)
 {
     Etcdserverpb__LeaseGrantRequest grant = ETCDSERVERPB__LEASE_GRANT_REQUEST__INIT;
-    grant.ttl = CONTENDERS_TTL_S;
+    grant.ttl = ETCD_CONTENDER_TTL_S;
     r->granting = r->method->kind == CALL_BLOCKING && !r->rpc->method->server_streams &&
                   !etcd_field_of(buf_slice(&r->request), FIELD_LEASE_ID).value;
     open_upstream(r);

@@ -5,11 +5,6 @@
 #include "base/text.h"
 #include "etcd/server/server.h"
 
-enum {
-    TOKEN_KEY_BYTES = 32,
-    PASSWORD_BYTES_MAX = 72
-};
-
 static const struct etcd_control *control_of(const struct etcd_call *call)
 {
     return etcd_control_of(call->server);
@@ -67,7 +62,7 @@ static void authenticate(struct etcd_call *call)
 
 static void propose_enable(struct etcd_call *call)
 {
-    uint8_t key[TOKEN_KEY_BYTES];
+    uint8_t key[ETCD_TOKEN_KEY_BYTES];
     random_secret(key, sizeof key);
     etcd_propose(call, ETCD_COMMAND_AUTH_ENABLE, slice_of(key, sizeof key), NULL);
 }
@@ -117,7 +112,7 @@ static void hash_new_password(struct etcd_call *call)
         etcd_fail(call, error);
     else if (!hashes)
         propose_password(call, SLICE(""));
-    else if (strlen(*fields.plain) > PASSWORD_BYTES_MAX)
+    else if (strlen(*fields.plain) > ETCD_PASSWORD_BYTES_MAX)
         rpc_finish(call->rpc, GRPC_UNKNOWN, "bcrypt: password length exceeds 72 bytes");
     else
         etcd_hash_password(call, *fields.plain, SLICE(""), propose_password);

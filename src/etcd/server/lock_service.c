@@ -6,10 +6,6 @@
 #include "base/random.h"
 #include "etcd/server/server.h"
 
-enum {
-    DEFAULT_LEASE_TTL_S = 60
-};
-
 struct contender {
     struct etcd_call call;
     struct etcd_subscriber subscriber;
@@ -230,7 +226,7 @@ static void ensure_lease(struct etcd_call *call)
     }
     Etcdserverpb__LeaseGrantRequest grant = ETCDSERVERPB__LEASE_GRANT_REQUEST__INIT;
     grant.id = c->lease = (int64_t)(random_next(&call->server->random) >> 1) | 1;
-    grant.ttl = DEFAULT_LEASE_TTL_S;
+    grant.ttl = ETCD_CONTENDER_TTL_S;
     etcd_propose_message(call, ETCD_COMMAND_GRANT, &grant.base, enter);
 }
 

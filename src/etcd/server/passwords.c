@@ -7,7 +7,6 @@
 
 enum {
     HASHINGS_WAITING_MAX = 10000,
-    PASSWORD_BYTES_USED = 72, /* by bcrypt */
 };
 
 struct hashing {
@@ -15,7 +14,7 @@ struct hashing {
     struct list link;
     struct etcd_call *call;
     void (*done)(struct etcd_call *, struct slice hash);
-    char password[PASSWORD_BYTES_USED + 1];
+    char password[ETCD_PASSWORD_BYTES_MAX + 1];
     char setting[CRYPT_OUTPUT_SIZE];
     char hash[CRYPT_OUTPUT_SIZE];
 };

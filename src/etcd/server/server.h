@@ -21,6 +21,8 @@ enum {
     /* Past this unsent, a stream gets nothing new until it has drained. */
     ETCD_STREAM_UNSENT_BYTES = 4 * MIB,
     ETCD_SCRATCH_BYTES_KEPT = 1 * MIB,
+    ETCD_PASSWORD_BYTES_MAX = 72, /* all that bcrypt uses */
+    ETCD_CONTENDER_TTL_S = 60,    /* etcd's own, for a Lock or Campaign that names no lease */
 };
 
 struct etcd_server {
