@@ -79,20 +79,12 @@ static enum status read_lease(struct crawl *c, int64_t id)
     return response ? ST_OK : c->err->status;
 }
 
-static int compare_revisions(const void *left, const void *right)
-{
-    const struct etcd_version_item *a = left;
-    const struct etcd_version_item *b = right;
-    return (a->mod_revision > b->mod_revision) - (a->mod_revision < b->mod_revision);
-}
-
 static enum status load(struct crawl *c)
 {
     struct etcd_kv *kv = kv_of(c->dataset->model);
     struct etcd_version_item *versions = (struct etcd_version_item *)c->versions.data;
     size_t count = c->versions.len / sizeof *versions;
-    if (count)
-        qsort(versions, count, sizeof *versions, compare_revisions);
+    etcd_sort_by_revision(versions, count);
     etcd_load_position(kv, c->revision, c->revision);
     for (size_t i = 0; i < count; i++) {
         const struct etcd_version_item *v = &versions[i];

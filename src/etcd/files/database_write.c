@@ -119,19 +119,11 @@ static void write_version(struct writing *w, const struct etcd_version_item *v)
     put(w, buf_slice(&w->key));
 }
 
-static int compare_versions(const void *left, const void *right)
-{
-    const struct etcd_version_item *a = left;
-    const struct etcd_version_item *b = right;
-    return (a->mod_revision > b->mod_revision) - (a->mod_revision < b->mod_revision);
-}
-
 static void write_keys(struct writing *w)
 {
     struct etcd_version_item *oldest = (struct etcd_version_item *)w->oldest.data;
     size_t count = w->oldest.len / sizeof *oldest;
-    if (count)
-        qsort(oldest, count, sizeof *oldest, compare_versions);
+    etcd_sort_by_revision(oldest, count);
     for (size_t i = 0; i < count; i++)
         write_version(w, &oldest[i]);
     for (struct etcd_item item; etcd_next_item(&w->logged, &item);)

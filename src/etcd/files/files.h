@@ -44,6 +44,7 @@ bool etcd_load_lease(struct etcd_kv *kv, int64_t id, int64_t ttl_s);
 bool etcd_load_version(struct etcd_kv *kv, const struct etcd_version_item *version);
 /* The fields of a KeyValue, borrowed. False if it is malformed. */
 bool etcd_decode_key_value(struct slice bytes, struct etcd_version_item *version);
+void etcd_sort_by_revision(struct etcd_version_item *versions, size_t count);
 
 /* An item of an image that the model has made. */
 struct etcd_item {

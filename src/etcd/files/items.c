@@ -1,3 +1,6 @@
+/* The items of the model's image, for code that builds a model or takes one apart. */
+#include <stdlib.h>
+
 #include "etcd/files/files.h"
 #include "etcd/model/fields.h"
 
@@ -69,6 +72,19 @@ bool etcd_decode_key_value(struct slice bytes, struct etcd_version_item *version
             version->lease = (int64_t)field.value;
     }
     return version->key.len > 0;
+}
+
+static int compare_revisions(const void *left, const void *right)
+{
+    const struct etcd_version_item *a = left;
+    const struct etcd_version_item *b = right;
+    return (a->mod_revision > b->mod_revision) - (a->mod_revision < b->mod_revision);
+}
+
+void etcd_sort_by_revision(struct etcd_version_item *versions, size_t count)
+{
+    if (count)
+        qsort(versions, count, sizeof *versions, compare_revisions);
 }
 
 bool etcd_next_item(struct slice *image, struct etcd_item *item)

@@ -95,8 +95,7 @@ static bool was_once_unchecked(struct slice body, struct arena *memory)
     const Etcdserverpb__TxnRequest *r =
         protobuf_decode(&etcdserverpb__txn_request__descriptor, body, memory);
     for (size_t i = 0; i < r->n_success + r->n_failure; i++) {
-        const Etcdserverpb__RequestOp *op =
-            i < r->n_success ? r->success[i] : r->failure[i - r->n_success];
+        const Etcdserverpb__RequestOp *op = kv_txn_op(r, i);
         if (op->request_case == ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_TXN ||
             (op->request_case == ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_PUT &&
              (op->request_put->lease || op->request_put->prev_kv)))

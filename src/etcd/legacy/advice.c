@@ -24,8 +24,7 @@ static void walk(struct keys *k, const Etcdserverpb__TxnRequest *r)
     for (size_t i = 0; i < r->n_compare; i++)
         note(k, r->compare[i]->key, r->compare[i]->range_end.len);
     for (size_t i = 0; i < r->n_success + r->n_failure; i++) {
-        const Etcdserverpb__RequestOp *op =
-            i < r->n_success ? r->success[i] : r->failure[i - r->n_success];
+        const Etcdserverpb__RequestOp *op = kv_txn_op(r, i);
         if (op->request_case == ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_PUT)
             note(k, op->request_put->key, false);
         else if (op->request_case == ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_DELETE_RANGE)

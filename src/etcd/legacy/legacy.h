@@ -68,6 +68,8 @@ void etcd_source_open(struct etcd_legacy *e);
 void etcd_source_close(struct etcd_legacy *e);
 /* Moves on to the next member, unless that has been done since `member` was current. */
 void etcd_source_failed(struct etcd_legacy *e, size_t member);
+/* 3.4 has no AuthStatus, which tells whether authentication is on and whether it has changed. */
+bool etcd_source_hides_auth(const struct etcd_legacy *e);
 /* `method` is as in "KV/Range". The call is in `calls` until just before `done`. */
 void etcd_source_call(struct etcd_legacy *e, struct list *calls, const char *method,
                       const ProtobufCMessage *request, int64_t tag,

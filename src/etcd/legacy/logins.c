@@ -222,7 +222,7 @@ void etcd_logins_write(struct legacy *l, struct buf *report)
                     "only https, with --trusted-ca-file");
     if (!etcd_control_of(s)->auth_enabled)
         return;
-    if (!l->options->user && slice_starts_with(slice_of_string(e->version), SLICE("3.4.")))
+    if (!l->options->user && etcd_source_hides_auth(e))
         login_write(report, LOGIN_BLOCKER, 0,
                     "etcd 3.4 shows only to a login by password that authentication is on: give "
                     "--etcd-source-user");

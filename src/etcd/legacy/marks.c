@@ -62,7 +62,7 @@ static void lease_described(struct etcd_legacy *e, const struct source_answer *a
     m->leases_asked--;
     const Etcdserverpb__LeaseTimeToLiveResponse *r =
         response_of(m, a, ETCD_TYPE(lease_time_to_live_response), &memory);
-    const struct kv_lease *ours = map_get(&m->kv->leases, key_notes_key(&a->tag));
+    const struct kv_lease *ours = kv_find_lease(m->kv, a->tag);
     if (r && r->grantedttl > 0 && !(ours && ours->applied_ttl_s == r->grantedttl)) {
         struct buf effects = etcd_begin_effects(m, ETCD_ITEM_GRANT);
         etcd_lease_item_encode(&effects, &(struct etcd_lease_item){a->tag, r->grantedttl});
@@ -96,7 +96,7 @@ static void leases_listed(struct etcd_legacy *e, const struct source_answer *a)
         response_of(m, a, ETCD_TYPE(lease_leases_response), &memory);
     for (size_t i = 0; r && i < r->n_leases; i++) {
         struct slice id = key_notes_key(&r->leases[i]->id);
-        const struct kv_lease *ours = map_get(&m->kv->leases, id);
+        const struct kv_lease *ours = kv_find_lease(m->kv, r->leases[i]->id);
         key_notes_hold(&theirs, id);
         if (r->leases[i]->id &&
             (!ours || ours->applied_ttl_s == ETCD_LEASE_TTL_S_UNKNOWN || map_get(&m->granted, id) ||

@@ -271,11 +271,6 @@ void etcd_mirror_stop(struct legacy *l)
     etcd_legacy_of(l)->mirror = NULL;
 }
 
-static bool hides_auth_changes(const struct etcd_mirror *m)
-{
-    return strncmp(m->source->version, "3.4.", strlen("3.4.")) == 0;
-}
-
 /* The seed's token key is taken away, which says so for good and on every proxy. */
 static void outdate_seed(struct etcd_mirror *m)
 {
@@ -303,7 +298,7 @@ void etcd_mirror_take_report(struct legacy *l, struct slice news, struct slice c
         int64_t number = jute_read_long(&in);
         if (kind == ETCD_NEWS_GRANT)
             key_notes_hold(&m->granted, key_notes_key(&number))->number = (int64_t)legacy_now_ms(l);
-        else if (kind == ETCD_NEWS_AUTH && hides_auth_changes(m) &&
+        else if (kind == ETCD_NEWS_AUTH && etcd_source_hides_auth(m->source) &&
                  m->kv->control->document.token_key.len)
             outdate_seed(m);
         else if (kind == ETCD_NEWS_MISMATCH)
@@ -343,7 +338,7 @@ void etcd_mirror_examine(struct legacy *l, struct findings *f)
         findings_add(f, &f->blockers,
                      "the source's users, roles or passwords would be lost: give `migrate start` a "
                      "--seed that is newer than the last change to them");
-    else if (hides_auth_changes(m) && m->kv->control->document.users.count)
+    else if (etcd_source_hides_auth(m->source) && m->kv->control->document.users.count)
         findings_add(f, &f->warnings,
                      "etcd 3.4 does not show whether passwords or permissions have changed between "
                      "taking the seed and giving it");

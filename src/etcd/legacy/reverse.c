@@ -154,8 +154,7 @@ static void grant_again(struct etcd_reverse *r, int64_t position)
     etcd_reverse_parse(jute_read_buffer(&backlog), &t);
     const struct etcd_version_item *v = (const struct etcd_version_item *)t.versions.data;
     for (size_t i = 0; i < t.versions.len / sizeof *v; i++) {
-        const struct kv_lease *ours =
-            map_get(&r->source->server->kv->leases, slice_of(&v[i].lease, sizeof v[i].lease));
+        const struct kv_lease *ours = kv_find_lease(r->source->server->kv, v[i].lease);
         if (v[i].lease)
             etcd_reverse_send_unguarded(
                 r,

@@ -10,7 +10,7 @@ static void renewed(struct grpc_stream *stream, struct slice response)
 {
     struct etcd_reverse *r = CONTAINER_OF(stream, struct etcd_reverse, renewals);
     int64_t id = (int64_t)etcd_field_of(response, FIELD_LEASE_ID).value;
-    const struct kv_lease *ours = map_get(&r->source->server->kv->leases, key_notes_key(&id));
+    const struct kv_lease *ours = kv_find_lease(r->source->server->kv, id);
     bool all_end = r->ending && r->legacy->reverse.renumbered;
     /* Or a forced rollback may have ended it. */
     bool is_sure =

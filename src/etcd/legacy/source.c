@@ -31,6 +31,11 @@ void etcd_source_failed(struct etcd_legacy *e, size_t member)
         timer_start(&e->poll, LEGACY_RETRY_MS);
 }
 
+bool etcd_source_hides_auth(const struct etcd_legacy *e)
+{
+    return slice_starts_with(slice_of_string(e->version), SLICE("3.4."));
+}
+
 static bool calls_for_login(const char *why)
 {
     return strstr(why, "auth token") || strstr(why, "user name is empty") ||

@@ -58,7 +58,6 @@ bool kv_compare(const struct etcd_kv *kv, const Etcdserverpb__Compare *c, int64_
 
 void kv_leases_init(struct etcd_kv *kv);
 void kv_clear_leases(struct etcd_kv *kv);
-struct kv_lease *kv_find_lease(const struct etcd_kv *kv, int64_t id);
 struct kv_lease *kv_hold_lease(struct etcd_kv *kv, int64_t id);
 void kv_release_lease_if_unused(struct etcd_kv *kv, struct kv_lease *l);
 void kv_discard_leases(struct etcd_kv *kv);

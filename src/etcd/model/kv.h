@@ -126,6 +126,13 @@ static inline struct key_range kv_range_of(ProtobufCBinaryData key, ProtobufCBin
     return (struct key_range){protobuf_slice(key), protobuf_slice(end)};
 }
 
+/* Counts through both branches: `place` is below n_success + n_failure. */
+static inline const Etcdserverpb__RequestOp *kv_txn_op(const Etcdserverpb__TxnRequest *r,
+                                                       size_t place)
+{
+    return place < r->n_success ? r->success[place] : r->failure[place - r->n_success];
+}
+
 /* history.c */
 
 static inline struct kv_version *kv_logged(const struct etcd_kv *kv, uint64_t position)
@@ -178,8 +185,11 @@ bool kv_txn_reads_only(const Etcdserverpb__TxnRequest *r, bool *serializable);
 enum etcd_error kv_read_txn(struct etcd_kv *kv, const struct etcd_caller *caller,
                             const Etcdserverpb__TxnRequest *r, struct buf *out);
 
-/* leases.c: the fields of a LeaseLeasesResponse. */
+/* leases.c */
 
+/* NULL if absent. One that is only staged is found too, with no `applied_ttl_s`. */
+struct kv_lease *kv_find_lease(const struct etcd_kv *kv, int64_t id);
+/* Writes the fields of a LeaseLeasesResponse. */
 enum etcd_error kv_list_leases(struct etcd_kv *kv, const struct etcd_caller *caller,
                                struct buf *out);
 

@@ -87,7 +87,7 @@ static enum etcd_error permit_txn(const struct kv_txn *txn, const TxnRequest *r)
     for (size_t i = 0; i < r->n_compare && !error; i++)
         error = permit(txn, kv_range_of(r->compare[i]->key, r->compare[i]->range_end), KV_READ);
     for (size_t i = 0; i < r->n_success + r->n_failure && !error; i++) {
-        const RequestOp *op = i < r->n_success ? r->success[i] : r->failure[i - r->n_success];
+        const RequestOp *op = kv_txn_op(r, i);
         if (op->request_case == OP_RANGE)
             error = permit(txn, kv_range_of(op->request_range->key, op->request_range->range_end),
                            KV_READ);
@@ -166,7 +166,7 @@ static enum etcd_error check_branch(const struct kv_txn *txn, struct branch bran
 static bool has_put(const TxnRequest *r)
 {
     for (size_t i = 0; i < r->n_success + r->n_failure; i++) {
-        const RequestOp *op = i < r->n_success ? r->success[i] : r->failure[i - r->n_success];
+        const RequestOp *op = kv_txn_op(r, i);
         if (op->request_case == OP_PUT || (op->request_case == OP_TXN && has_put(op->request_txn)))
             return true;
     }

@@ -136,7 +136,7 @@ bool kv_txn_reads_only(const Etcdserverpb__TxnRequest *r, bool *serializable)
 {
     *serializable = true;
     for (size_t i = 0; i < r->n_success + r->n_failure; i++) {
-        const RequestOp *op = i < r->n_success ? r->success[i] : r->failure[i - r->n_success];
+        const RequestOp *op = kv_txn_op(r, i);
         if (op->request_case != ETCDSERVERPB__REQUEST_OP__REQUEST_REQUEST_RANGE)
             return false;
         *serializable &= op->request_range->serializable;

@@ -18,15 +18,10 @@ static bool key_leaves(struct search *s, ProtobufCBinaryData key)
     return range_leaves(s, key, (ProtobufCBinaryData){0});
 }
 
-/* Its contenders are the keys below it. */
 static bool name_leaves(struct search *s, ProtobufCBinaryData name)
 {
-    uint8_t *start = (uint8_t *)arena_dup(s->memory, protobuf_slice(name)).data;
-    uint8_t *end = (uint8_t *)arena_dup(s->memory, protobuf_slice(name)).data;
-    start[name.len] = '/';
-    end[name.len] = '/' + 1;
-    return range_leaves(s, (ProtobufCBinaryData){name.len + 1, start},
-                        (ProtobufCBinaryData){name.len + 1, end});
+    struct key_range contenders = etcd_contenders_of(protobuf_slice(name), s->memory);
+    return range_leaves(s, protobuf_bytes(contenders.start), protobuf_bytes(contenders.end));
 }
 
 static bool leaves(struct search *s, const void *request);
@@ -37,8 +32,7 @@ static bool txn_leaves(struct search *s, const Etcdserverpb__TxnRequest *r)
         if (range_leaves(s, r->compare[i]->key, r->compare[i]->range_end))
             return true;
     for (size_t i = 0; i < r->n_success + r->n_failure; i++) {
-        const Etcdserverpb__RequestOp *op =
-            i < r->n_success ? r->success[i] : r->failure[i - r->n_success];
+        const Etcdserverpb__RequestOp *op = kv_txn_op(r, i);
         if (op->request_case && leaves(s, op->request_put)) /* a union of pointers */
             return true;
     }

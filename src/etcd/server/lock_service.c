@@ -41,18 +41,22 @@ static bool failed(struct etcd_call *call, enum etcd_error error)
     return error != ETCD_OK;
 }
 
-static void set_name(struct contender *c, ProtobufCBinaryData name)
+struct key_range etcd_contenders_of(struct slice name, struct arena *memory)
 {
-    struct arena *memory = rpc_memory(c->call.rpc);
     uint8_t *bounds = arena_alloc(memory, 2 * (name.len + 1));
     struct slice start = slice_of(bounds, name.len + 1);
     struct slice end = slice_of(bounds + start.len, start.len);
-    c->name = protobuf_slice(name);
-    slice_copy(bounds, c->name);
-    slice_copy(bounds + start.len, c->name);
+    slice_copy(bounds, name);
+    slice_copy(bounds + start.len, name);
     bounds[name.len] = '/';
     bounds[start.len + name.len] = '/' + 1;
-    c->subscriber.interval.range = (struct key_range){start, end};
+    return (struct key_range){start, end};
+}
+
+static void set_name(struct contender *c, ProtobufCBinaryData name)
+{
+    c->name = protobuf_slice(name);
+    c->subscriber.interval.range = etcd_contenders_of(c->name, rpc_memory(c->call.rpc));
 }
 
 static const struct kv_version *oldest(const struct contender *c)

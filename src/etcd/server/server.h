@@ -181,6 +181,9 @@ bool etcd_requires_leader(const struct http_exchange *e);
 /* maintenance.c: the fields of a MemberListResponse. */
 void etcd_write_members(struct etcd_server *s, struct arena *memory, struct buf *out);
 
+/* lock_service.c: the keys below a lock's or an election's name. The bounds are in `memory`. */
+struct key_range etcd_contenders_of(struct slice name, struct arena *memory);
+
 /* watch_service.c: adds a watcher that the client has been told of already, unless `r` is NULL. */
 void etcd_resume_watcher(struct rpc_call *rpc, const Etcdserverpb__WatchCreateRequest *r,
                          int64_t next_id);
