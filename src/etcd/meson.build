@@ -21,6 +21,7 @@ sources += files(
   'legacy/marks.c',
   'legacy/mirror.c',
   'legacy/relay.c',
+  'legacy/relay_methods.c',
   'legacy/relay_watch.c',
   'legacy/reverse.c',
   'legacy/reverse_ending.c',

@@ -19,8 +19,9 @@ struct etcd_legacy {
     bool healthy;
     char version[32]; /* digits and dots */
 
-    /* relay.c */
+    /* relay_methods.c */
     struct map methods;
+    /* relay.c */
     struct list calls;
     /* tokens.c */
     struct map tokens;
@@ -86,12 +87,15 @@ void etcd_watch_everything(struct etcd_legacy *e, struct grpc_stream *stream, in
 /* Notes a failure as trouble, and has us log in again if that may help. */
 void etcd_source_blame(struct etcd_legacy *e, const char *what, const char *why);
 
-/* relay.c */
+/* relay_methods.c */
 
 void etcd_relay_init(struct etcd_legacy *e);
 void etcd_relay_fini(struct etcd_legacy *e);
 /* The method that stands in for `local` while the legacy cluster is the authority. */
 const struct etcd_method *etcd_relay_method(struct etcd_server *s, const struct etcd_method *local);
+
+/* relay.c */
+
 void etcd_relay_mode_changed(struct legacy *l, enum relay_mode before);
 bool etcd_relay_drained(struct legacy *l);
 int64_t etcd_relay_review_links(struct legacy *l);

@@ -3,28 +3,13 @@
  * For a cutover, calls that end are waited for. Those that do not are brought to a point where all
  * that they were asked has been answered; from then on the source's messages are withheld. The flip
  * hands each to the server's own method, and an abort lets the withheld messages through. */
+#include "etcd/legacy/relay.h"
+
 #include "base/memory.h"
-#include "base/random.h"
 #include "etcd/legacy/logins.h"
 
 enum {
     REQUESTS_IN_FLIGHT = 4096, /* a stream */
-};
-
-enum call_kind {
-    CALL_READ,
-    CALL_WRITE,    /* it goes on if the client leaves, so that a cutover knows when it is over */
-    CALL_BLOCKING, /* it can be started again on the same keys */
-    CALL_LONG,     /* it may outlast the flip, since it reads one revision or none */
-    CALL_KEEP_ALIVE,
-    CALL_WATCH,
-    CALL_REFUSED, /* here, as it is after cutover */
-};
-
-struct relay_method {
-    struct etcd_method method;
-    const struct etcd_method *local;
-    enum call_kind kind;
 };
 
 struct relayed {
@@ -38,43 +23,16 @@ struct relayed {
     uint64_t sent_ms;
     bool granting; /* the lease that a contender lacks, so that we know which key is its own */
     struct buf token, request;
-    size_t renewals;
+    size_t renewals; /* that have no answer yet */
     struct relayed_watches watches;
-    int64_t observed;
+    int64_t observed; /* of an Observe: the revision last reported */
 
     bool withholding;
     struct spool withheld;
-    bool ended;
+    bool ended; /* while withholding, with this code and reason */
     enum grpc_code code;
     struct buf why;
 };
-
-static enum call_kind kind_of(const struct etcd_method *m)
-{
-    static const struct {
-        const char *name;
-        enum call_kind kind;
-    } kinds[] = {
-        {"/Range", CALL_READ},
-        {"/Status", CALL_LONG},
-        {"/RangeStream", CALL_LONG},
-        {"/Snapshot", CALL_LONG},
-        {"/Defragment", CALL_LONG},
-        {"/Hash", CALL_LONG},
-        {"/HashKV", CALL_LONG},
-        {"/Lock", CALL_BLOCKING},
-        {"/Campaign", CALL_BLOCKING},
-        {"/Observe", CALL_BLOCKING},
-        {"/LeaseKeepAlive", CALL_KEEP_ALIVE},
-    };
-    const char *name = strrchr(m->rpc.path, '/');
-    for (size_t i = 0; i < ARRAY_LEN(kinds); i++)
-        if (strcmp(name, kinds[i].name) == 0)
-            return kinds[i].kind;
-    if (strcmp(name, "/Watch") == 0)
-        return m->rpc.client_streams ? CALL_WATCH : CALL_BLOCKING;
-    return m->response == ETCD_TYPE(empty) ? CALL_REFUSED : CALL_WRITE;
-}
 
 static enum relay_mode mode_of(const struct relayed *r)
 {
@@ -84,6 +42,12 @@ static enum relay_mode mode_of(const struct relayed *r)
 static struct relayed *relayed_of(struct rpc_call *rpc)
 {
     return *(struct relayed **)rpc->state;
+}
+
+/* A Lock or a Campaign. */
+static bool contends(const struct relay_method *m)
+{
+    return m->kind == CALL_BLOCKING && !m->local->rpc.server_streams;
 }
 
 static void relayed_free(struct relayed *r)
@@ -163,7 +127,7 @@ static void pass_back(struct relayed *r, struct slice response)
     }
     if (r->method->kind == CALL_KEEP_ALIVE)
         r->renewals -= r->renewals > 0;
-    else if (r->method->kind <= CALL_WRITE)
+    else if (r->method->kind == CALL_READ || r->method->kind == CALL_WRITE)
         etcd_learn(r->legacy, local, buf_slice(&r->request), response);
     else if (local->response == ETCD_TYPE(leader_response))
         r->observed = (int64_t)etcd_field_of(etcd_field_of(response, FIELD_LEADER_KV).bytes,
@@ -237,8 +201,8 @@ static void send_request(struct relayed *r)
 {
     Etcdserverpb__LeaseGrantRequest grant = ETCDSERVERPB__LEASE_GRANT_REQUEST__INIT;
     grant.ttl = ETCD_CONTENDER_TTL_S;
-    r->granting = r->method->kind == CALL_BLOCKING && !r->rpc->method->server_streams &&
-                  !etcd_field_of(buf_slice(&r->request), FIELD_LEASE_ID).value;
+    r->granting =
+        contends(r->method) && !etcd_field_of(buf_slice(&r->request), FIELD_LEASE_ID).value;
     open_upstream(r);
     if (r->granting) {
         grpc_stream_send(&r->upstream, &grant.base);
@@ -279,7 +243,7 @@ static void hand_over(struct relayed *r)
         m->local->rpc.message(rpc, buf_slice(&r->request));
     }
     /* etcd deletes the key of a contender that gives up, which would cost it a revision. */
-    if (r->upstream.exchange && m->kind == CALL_BLOCKING && !m->local->rpc.server_streams)
+    if (r->upstream.exchange && contends(m))
         http_pause(r->upstream.exchange, false);
     else
         relayed_free(r);
@@ -350,26 +314,18 @@ static void cancelled(struct rpc_call *rpc)
         relayed_free(r);
 }
 
-const struct etcd_method *etcd_relay_method(struct etcd_server *s, const struct etcd_method *local)
+struct rpc_method etcd_relay_rpc(const struct rpc_method *local)
 {
-    struct map *methods = &etcd_legacy_of(s->front_end.legacy)->methods;
-    struct relay_method *m = map_get(methods, slice_of_string(local->rpc.path));
-    if (!m) {
-        bool streams = local->rpc.client_streams;
-        m = xmalloc(sizeof *m);
-        *m = (struct relay_method){*local, local, kind_of(local)};
-        m->method.rpc = (struct rpc_method){local->rpc.path,
-                                            streams ? next_request : only_request,
-                                            sizeof(struct relayed *),
-                                            streams,
-                                            local->rpc.server_streams,
-                                            streams ? began : NULL,
-                                            streams ? input_ended : NULL,
-                                            drained,
-                                            cancelled};
-        map_add(methods, m);
-    }
-    return m->kind == CALL_REFUSED ? local : &m->method;
+    bool streams = local->client_streams;
+    return (struct rpc_method){.path = local->path,
+                               .message = streams ? next_request : only_request,
+                               .state_size = sizeof(struct relayed *),
+                               .client_streams = streams,
+                               .server_streams = local->server_streams,
+                               .began = streams ? began : NULL,
+                               .input_ended = streams ? input_ended : NULL,
+                               .drained = drained,
+                               .cancelled = cancelled};
 }
 
 /* ---- Cutover and rollback ---- */
@@ -463,23 +419,4 @@ int64_t etcd_relay_review_links(struct legacy *l)
                      legacy_now_ms(l) > r->sent_ms + STRAGGLERS_STALL_MS;
     }
     return streams;
-}
-
-static struct slice path_of(const void *method)
-{
-    return slice_of_string(((const struct relay_method *)method)->local->rpc.path);
-}
-
-void etcd_relay_init(struct etcd_legacy *e)
-{
-    map_init(&e->methods, path_of, 0);
-    list_init(&e->calls);
-}
-
-void etcd_relay_fini(struct etcd_legacy *e)
-{
-    struct relay_method *m;
-    map_for_each (m, &e->methods)
-        free(m);
-    map_fini(&e->methods);
 }
