@@ -17,6 +17,7 @@ sources += files(
   'legacy/comparison.c',
   'legacy/learning.c',
   'legacy/legacy.c',
+  'legacy/listing.c',
   'legacy/logins.c',
   'legacy/marks.c',
   'legacy/mirror.c',

@@ -7,6 +7,10 @@
 
 #include "etcd/legacy/legacy.h"
 
+enum {
+    ETCD_FIRST_REVISION = 2 /* that a write can have */
+};
+
 enum etcd_mark_state {
     MARK_NONE,
     MARK_READING,
@@ -20,7 +24,7 @@ struct etcd_mirror {
     struct etcd_kv *kv;
     uint64_t retry_ms; /* after a failure, nothing is begun before this */
 
-    /* mirror.c */
+    /* listing.c */
     bool is_blank;     /* it has yet to choose where its history begins */
     bool is_shortened; /* that is not where the source's does */
     struct list pages;
@@ -67,15 +71,21 @@ struct etcd_mirror {
 void etcd_copy_afresh(struct etcd_mirror *m);
 /* Effects that leave the revision as it is. */
 struct buf etcd_begin_effects(const struct etcd_mirror *m, enum etcd_item_kind kind);
+/* Journals them, unless they are empty, and frees them. */
 void etcd_end_effects(struct etcd_mirror *m, struct buf *effects);
 void etcd_mirror_fail(struct etcd_mirror *m, const char *what, const char *why);
-/* On a fresh copy. 0: at the source's current revision. */
-void etcd_begin_listing(struct etcd_mirror *m, int64_t revision);
 void etcd_write_version(struct buf *effects, enum etcd_item_kind kind,
                         const struct etcd_version_item *v);
+/* With no limit it only counts. The answer's tag is `revision`. */
 void etcd_range_call(struct etcd_mirror *m, struct list *calls, struct key_range range,
                      int64_t revision, int64_t limit,
                      void (*done)(struct etcd_legacy *, const struct source_answer *));
+
+/* listing.c */
+
+/* On a fresh copy. 0: at the source's current revision. */
+void etcd_begin_listing(struct etcd_mirror *m, int64_t revision);
+void etcd_listing_advance(struct etcd_mirror *m);
 
 /* marks.c */
 void etcd_marks_advance(struct etcd_mirror *m);
