@@ -1,6 +1,7 @@
 /* The JSON gateway: the same methods as gRPC, through another codec. */
 #include "base/protobuf_json.h"
 #include "base/text.h"
+#include "etcd/server/json.h"
 #include "etcd/server/server.h"
 
 static const struct http_header content_type = {SLICE_INIT("content-type"),
@@ -29,26 +30,20 @@ static int http_status_of(enum grpc_code code)
     return statuses[code] ? statuses[code] : 500;
 }
 
-static void write_json(struct buf *out, json_t *value)
-{
-    char *text = json_dumps(value, JSON_COMPACT);
-    buf_append(out, slice_of_string(text ? text : "{}"));
-    free(text);
-    json_decref(value);
-}
-
 /* With the fields of every etcd since 3.4, since clients know only some. */
 static void write_error(struct buf *out, enum grpc_code code, const char *why, bool in_stream)
 {
     json_t *message =
         json_string(text_is_utf8(slice_of_string(why)) ? why : "the request is not valid JSON");
     if (in_stream)
-        write_json(out, json_pack("{s{si so si si}}", "error", "code", code, "message", message,
+        etcd_write_json(out,
+                        json_pack("{s{si so si si}}", "error", "code", code, "message", message,
                                   "grpc_code", code, "http_code", http_status_of(code)));
     else
-        write_json(out,
-                   json_pack("{si sO so}", "code", code, "message", message, "error", message));
-    buf_printf(out, in_stream ? "\n" : "%s", "");
+        etcd_write_json(
+            out, json_pack("{si sO so}", "code", code, "message", message, "error", message));
+    if (in_stream)
+        buf_append(out, SLICE("\n"));
 }
 
 void etcd_reject_gateway(struct http_exchange *e, enum grpc_code code, const char *why)
@@ -106,7 +101,7 @@ static void send_response(struct rpc_call *call, struct slice message)
     struct http_exchange *e = call->exchange;
     json_t *value = protobuf_to_json(method_of(call)->response, message);
     bool streams = call->method->server_streams;
-    write_json(&e->out, streams ? json_pack("{so}", "result", value) : value);
+    etcd_write_json(&e->out, streams ? json_pack("{so}", "result", value) : value);
     if (streams)
         buf_append(&e->out, SLICE("\n"));
     if (e->began)

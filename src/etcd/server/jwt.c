@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "etcd/server/json.h"
 
 enum {
     KEY_FILE_BYTES_MAX = 1 * MIB
@@ -168,10 +169,10 @@ static bool signed_by_us(const struct jwt *j, struct slice text, struct buf *sig
 
 static void write_part(struct buf *out, json_t *object)
 {
-    char *text = json_dumps(object, JSON_COMPACT);
-    text_to_base64(out, slice_of_string(text ? text : ""), true);
-    free(text);
-    json_decref(object);
+    struct buf text = {0};
+    etcd_write_json(&text, object);
+    text_to_base64(out, buf_slice(&text), true);
+    buf_fini(&text);
 }
 
 bool jwt_sign(const struct jwt *j, const struct jwt_claims *claims, struct buf *out)
