@@ -12,7 +12,7 @@ static const struct etcd_method *method_of(const struct rpc_call *call)
     return CONTAINER_OF(call->method, struct etcd_method, rpc);
 }
 
-static int http_status_of(enum grpc_code code)
+int etcd_http_status_of(enum grpc_code code)
 {
     static const int statuses[] = {[GRPC_CANCELLED] = 499,
                                    [GRPC_INVALID_ARGUMENT] = 400,
@@ -27,7 +27,7 @@ static int http_status_of(enum grpc_code code)
                                    [GRPC_UNIMPLEMENTED] = 501,
                                    [GRPC_UNAVAILABLE] = 503,
                                    [GRPC_UNAUTHENTICATED] = 401};
-    return statuses[code] ? statuses[code] : 500;
+    return (size_t)code < ARRAY_LEN(statuses) && statuses[code] ? statuses[code] : 500;
 }
 
 /* With the fields of every etcd since 3.4, since clients know only some. */
@@ -38,7 +38,7 @@ static void write_error(struct buf *out, enum grpc_code code, const char *why, b
     if (in_stream)
         etcd_write_json(out,
                         json_pack("{s{si so si si}}", "error", "code", code, "message", message,
-                                  "grpc_code", code, "http_code", http_status_of(code)));
+                                  "grpc_code", code, "http_code", etcd_http_status_of(code)));
     else
         etcd_write_json(
             out, json_pack("{si sO so}", "code", code, "message", message, "error", message));
@@ -49,7 +49,7 @@ static void write_error(struct buf *out, enum grpc_code code, const char *why, b
 void etcd_reject_gateway(struct http_exchange *e, enum grpc_code code, const char *why)
 {
     write_error(&e->out, code, why, false);
-    http_reply(e, http_status_of(code), "application/json");
+    http_reply(e, etcd_http_status_of(code), "application/json");
 }
 
 /* False if more has to come first, or after a refusal. */
@@ -120,7 +120,7 @@ static void end(struct rpc_call *call, enum grpc_code code, const char *why)
     if (e->began)
         http_end(e, NULL, 0);
     else
-        http_respond(e, code == GRPC_OK ? 200 : http_status_of(code), &content_type, 1, true);
+        http_respond(e, code == GRPC_OK ? 200 : etcd_http_status_of(code), &content_type, 1, true);
 }
 
 void etcd_serve_gateway(struct etcd_server *s, struct http_exchange *e,

@@ -202,6 +202,8 @@ extern const struct etcd_method etcd_kv_methods[], etcd_watch_methods[], etcd_le
 
 void etcd_serve_gateway(struct etcd_server *s, struct http_exchange *e,
                         const struct etcd_method *method);
+/* Takes any number, since a relayed call ends with whatever code the source has sent. */
+int etcd_http_status_of(enum grpc_code code);
 void etcd_reject_gateway(struct http_exchange *e, enum grpc_code code, const char *why);
 void etcd_serve_page(struct etcd_server *s, struct http_exchange *e);
 
