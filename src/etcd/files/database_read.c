@@ -1,5 +1,4 @@
 /* etcd's buckets. Every row is loaded as history, and compaction then trims it as on a server. */
-#include <inttypes.h>
 #include <openssl/sha.h>
 
 #include "base/progress.h"

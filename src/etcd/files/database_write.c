@@ -1,8 +1,8 @@
 /* The model's image as etcd's ten buckets. It names no release and no member, so that any release
  * takes it, and a restore fills them in. */
 #include <openssl/sha.h>
+#include <stdlib.h>
 
-#include "base/memory.h"
 #include "etcd/files/bolt.h"
 #include "etcd/files/files.h"
 #include "etcd/model/fields.h"

@@ -1,12 +1,12 @@
 /* etcd logs requests, not their results, so the model evaluates each as etcd would at start-up. */
 #include <crypt.h>
 
-#include "base/memory.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "etcd/files/files.h"
 
 enum {
+    FIELD_REQUEST_V2 = 2,
     FIELD_REQUEST_HEADER = 100,
     BCRYPT_COST = 10,
 };
@@ -148,7 +148,7 @@ enum status etcd_replay_request(struct etcd_kv *kv, struct slice request, struct
         if (!protobuf_read_field(&request, &field))
             return error_set(err, ST_CORRUPT, "its request is malformed");
         /* A request of the v2 API may stand bare, and then its second field is its method. */
-        if (field.number == 2)
+        if (field.number == FIELD_REQUEST_V2)
             return ST_OK;
         const struct logged_kind *found = kinds;
         while (found != kinds + ARRAY_LEN(kinds) && found->field != field.number)

@@ -1,4 +1,5 @@
-/* A live migration from etcd: the relay, the mirror and reverse writes. */
+/* A live migration from etcd: the relay, the mirror and reverse writes. All of it runs on the
+ * keyspace's thread. */
 #pragma once
 
 #include "base/key_notes.h"
@@ -27,6 +28,7 @@ struct etcd_legacy {
     struct map tokens;
     uint64_t tokens_swept_ms;
     struct list trials;
+    /* logins.c */
     struct etcd_logins *logins;
     /* learning.c */
     struct buf sample_request, sample_response;
@@ -57,6 +59,7 @@ bool etcd_only_clients_make(const struct etcd_kv *kv, const struct etcd_version_
 
 /* source.c: our own calls to the legacy cluster. */
 
+/* Borrowed until `done` returns. `tag` and `context` are as the call was given them. */
 struct source_answer {
     enum grpc_code code;
     const char *why;

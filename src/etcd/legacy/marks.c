@@ -1,7 +1,6 @@
 /* Marks: a linearizable read, and once the copy has its revision, what no watch tells of. Leases
  * are listed after the read and on the same member, so one that ends meanwhile counts as a change.
  */
-
 #include "etcd/legacy/mirror.h"
 
 enum {

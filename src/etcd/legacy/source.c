@@ -126,7 +126,6 @@ static struct source_call *call(struct etcd_legacy *e, struct slice token, struc
     *c = (struct source_call){.stream = {.message = keep, .ended = ended},
                               .legacy = e,
                               .member = e->current,
-
                               .done = done};
     list_append(calls, &c->link);
     timer_init(&c->timer, &e->legacy.loop->scheduler, overdue);

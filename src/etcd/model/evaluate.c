@@ -92,7 +92,7 @@ static enum etcd_error run(struct kv_txn *txn, struct etcd_caller *caller, struc
     return error ? error : command->run(txn, request);
 }
 
-/* Overwrites what starts at `place`, which is no shorter. */
+/* Writes the start of a result at `place`, over any that is there; with no `error`, of effects. */
 static void patch_start(struct buf *out, size_t place, const enum etcd_error *error,
                         int64_t revision)
 {

@@ -97,7 +97,7 @@ void etcd_respond_message(struct etcd_call *call, const ProtobufCMessage *withou
     etcd_respond(call, ETCD_OK);
 }
 
-void etcd_answer(struct etcd_call *call, const struct etcd_result *result)
+static void answer(struct etcd_call *call, const struct etcd_result *result)
 {
     if (result->error == ETCD_REFUSED) {
         struct slice why =
@@ -219,7 +219,7 @@ void etcd_propose(struct etcd_call *call, enum etcd_command_kind kind, struct sl
                   void (*decided)(struct etcd_call *, const struct etcd_result *))
 {
     struct etcd_server *s = call->server;
-    call->decided = decided ? decided : etcd_answer;
+    call->decided = decided ? decided : answer;
     enum etcd_error error = request.len + WRAPPING_BYTES > s->config->request_bytes_max
                                 ? ETCD_TOO_LARGE
                             : s->proposed_bytes > ETCD_PROPOSED_BYTES_MAX ? ETCD_TOO_MANY_REQUESTS

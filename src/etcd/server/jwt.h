@@ -24,6 +24,7 @@ struct jwt_claims {
 
 struct jwt;
 
+/* Reads the key file; NULL on failure. It borrows `options->method`. */
 struct jwt *jwt_new(const struct jwt_options *options, struct error *err);
 /* Takes NULL. */
 void jwt_free(struct jwt *j);

@@ -1,8 +1,8 @@
 /* From an HTTP request to its method, and what becomes of requests while the keyspace is not
  * serving. */
-#include "base/clock.h"
 #include <assert.h>
 
+#include "base/clock.h"
 #include "etcd/legacy/legacy.h"
 
 enum {

@@ -1,4 +1,5 @@
-/* The inside of the etcd front end. */
+/* The inside of the etcd front end. All of it runs on its keyspace's thread, except bcrypt and the
+ * writing of a snapshot. A call's state is freed when the call ends. */
 #pragma once
 
 #include "etcd/model/fields.h"
@@ -49,7 +50,7 @@ struct etcd_server {
 
     struct interval *watched;
     size_t watcher_count;
-    struct list notified; /* watchers with something to be flushed */
+    struct list notified; /* subscribers with something to be flushed */
     struct list lagging;  /* watch streams */
     struct task flush;
     struct timer catch_up;
@@ -87,7 +88,7 @@ struct etcd_call {
     struct etcd_server *server;
     const struct etcd_method *method;
     const void *request;
-    struct slice request_bytes; /* only during `start` */
+    struct slice request_bytes; /* only during `start`, and `ready` if it has a command */
     struct etcd_caller caller;
     uint64_t received_us; /* 0 if it is not timed */
 
@@ -153,7 +154,6 @@ void etcd_write_header(struct etcd_server *s, struct buf *out, int64_t revision)
 /* Each ends the call. The first sends the server's `out`, unless there is an error. */
 void etcd_respond(struct etcd_call *call, enum etcd_error error);
 void etcd_respond_message(struct etcd_call *call, const ProtobufCMessage *without_header);
-void etcd_answer(struct etcd_call *call, const struct etcd_result *result);
 void etcd_fail(struct etcd_call *call, enum etcd_error error);
 
 /* confinement.c: `request` is any decoded one. */
@@ -168,6 +168,7 @@ const char *etcd_scope_refusal(const struct etcd_server *s, const void *request,
 /* routes.c */
 
 void etcd_routes_init(struct etcd_server *s);
+/* Prefetches the keys that these requests are likely to name. */
 void etcd_foresee(void *server, const struct slice *bodies, size_t count);
 void etcd_requested(void *server, struct http_exchange *e);
 void etcd_serving_changed(struct keyspace_observer *observer, bool serving);
@@ -211,6 +212,7 @@ void etcd_serve_page(struct etcd_server *s, struct http_exchange *e);
 
 void etcd_tokens_init(struct etcd_server *s);
 void etcd_tokens_fini(struct etcd_server *s);
+/* False if the key for JWTs can only verify. A NUL follows the token. */
 bool etcd_issue_token(struct etcd_server *s, const struct etcd_user *user, struct buf *out);
 /* NULL data if the request has none. */
 struct slice etcd_token_of(const struct http_exchange *e);

@@ -1,5 +1,6 @@
 /* Gets events to watchers, live or from the log. */
-#include "base/memory.h"
+#include <stdlib.h>
+
 #include "base/random.h"
 #include "etcd/server/watch.h"
 
