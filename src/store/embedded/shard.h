@@ -58,7 +58,7 @@ struct shard {
 
     /* The group. */
     leveldb_writebatch_t *batch;
-    size_t batch_bytes;
+    size_t batch_bytes, logged_bytes; /* for LevelDB, and for the value log */
     size_t write_count, append_count; /* the second to the value log's active segment */
     struct map changes;
     struct arena changes_memory;

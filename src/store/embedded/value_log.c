@@ -386,6 +386,8 @@ enum status value_log_replay(struct value_log *log,
                 place_of(s, logged.value, s->state.bytes - (int64_t)in.rest.len);
             append(context, &logged, &place);
         }
+        if (in.failed)
+            status = corrupt(log, log->active, "a commit cannot be decoded", err);
     }
     if (status == ST_OK && any_frame_after(s, file, (size_t)s->state.bytes))
         status = corrupt(log, log->active, "a commit is missing before later ones", err);

@@ -68,7 +68,8 @@ static void run_scan(struct worker *w, struct job *job)
 static void run_request(struct worker *w, struct job *job)
 {
     struct store_request *request = job->request;
-    if (request->kind != STORE_KIND_WRITE || w->shard.batch_bytes >= GROUP_BYTES_MAX)
+    if (request->kind != STORE_KIND_WRITE ||
+        w->shard.batch_bytes + w->shard.logged_bytes >= GROUP_BYTES_MAX)
         commit(w, shard_commit);
     if (!ensure_open(w)) {
         finish(w, job);

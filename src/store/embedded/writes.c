@@ -48,7 +48,7 @@ void shard_writes_init(struct shard *s)
 void shard_forget_group(struct shard *s)
 {
     leveldb_writebatch_clear(s->batch);
-    s->batch_bytes = s->write_count = s->append_count = 0;
+    s->batch_bytes = s->logged_bytes = s->write_count = s->append_count = 0;
     map_fini(&s->changes);
     arena_reset(&s->changes_memory);
     buf_clear(&s->value, SCRATCH_BYTES_KEPT);
@@ -228,6 +228,7 @@ static struct embedded_place log_value(struct shard *s, const struct store_put *
     if (!s->logs_values || !put->transient || put->ephemeral)
         return (struct embedded_place){0};
     struct embedded_logged logged = {key, put->identity, wall_ms, put->value};
+    s->logged_bytes += key.len + put->value.len;
     return value_log_add(&s->values, &logged, put->delta_count > 0);
 }
 
