@@ -102,7 +102,7 @@ static void close_store(struct release_host *host)
 
 static struct store_source *open_existing(const struct store_options *store, struct error *err)
 {
-    if (stored_check_exists(store, err) != ST_OK)
+    if (store_check_exists(store, err) != ST_OK)
         return NULL;
     struct store_source *source = store_source_open(store, err);
     if (!source && err->status == ST_IN_USE) {

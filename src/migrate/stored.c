@@ -1,7 +1,6 @@
 /* Waits here have no limit of their own: the keyspace fails once its store has failed for long. */
 #include "migrate/stored.h"
 
-#include "base/file.h"
 #include "base/memory.h"
 #include "base/progress.h"
 #include "base/random.h"
@@ -79,16 +78,6 @@ static bool freshen(struct opened *o)
             return false;
     }
     return true;
-}
-
-enum status stored_check_exists(const struct store_options *store, struct error *err)
-{
-    struct arena memory = {0};
-    bool exists = store_is_oxia(store) || file_exists(file_join(&memory, store->address, "FORMAT"));
-    arena_fini(&memory);
-    if (!exists)
-        return error_set(err, ST_NOT_FOUND, "%s is not an oxbridge data directory", store->address);
-    return ST_OK;
 }
 
 /* NULL, with `err` set, if there is nothing to close. */
@@ -199,7 +188,7 @@ enum status stored_import(const struct stored_keyspace *target, struct dataset *
 
 enum status stored_read(const struct stored_keyspace *source, struct dataset *d, struct error *err)
 {
-    if (stored_check_exists(&source->store, err) != ST_OK)
+    if (store_check_exists(&source->store, err) != ST_OK)
         return err->status;
     struct opened *o = open_keyspace(source, KEYSPACE_EXPORT, d->model, err);
     if (!o && err->status == ST_IN_USE) {

@@ -10,9 +10,6 @@ struct stored_keyspace {
     const char *prefix; /* as in keyspace_config */
 };
 
-/* For commands that must not make a store: ST_NOT_FOUND if a directory holds none. */
-enum status stored_check_exists(const struct store_options *store, struct error *err);
-
 /* All or nothing. Returns once the records are written. Without `replace`, it refuses a keyspace
  * that holds data. */
 enum status stored_import(const struct stored_keyspace *target, struct dataset *d, bool replace,

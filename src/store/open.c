@@ -1,6 +1,7 @@
 #include "store/open.h"
 
 #include "base/memory.h"
+#include "store/embedded/directory.h"
 #include "store/embedded/embedded.h"
 #include "store/oxia/client.h"
 
@@ -12,6 +13,13 @@ struct store_source {
 bool store_is_oxia(const struct store_options *options)
 {
     return slice_starts_with(slice_of_string(options->address), SLICE(STORE_OXIA_SCHEME));
+}
+
+enum status store_check_exists(const struct store_options *options, struct error *err)
+{
+    if (store_is_oxia(options) || directory_holds_store(options->address))
+        return ST_OK;
+    return error_set(err, ST_NOT_FOUND, "%s is not an oxbridge data directory", options->address);
 }
 
 static enum status prepare(struct store_source *source, struct error *err)

@@ -21,6 +21,8 @@ struct store_options {
 };
 
 bool store_is_oxia(const struct store_options *options);
+/* For commands that must not make a store: ST_NOT_FOUND if a directory holds none. */
+enum status store_check_exists(const struct store_options *options, struct error *err);
 
 /* What the handles of one process share. */
 struct store_source;

@@ -30,9 +30,9 @@ static char *join(const char *directory, const char *name)
     return (char *)path.data;
 }
 
-static bool exists(const struct directory *d, const char *name)
+static bool exists(const char *directory, const char *name)
 {
-    char *path = join(d->path, name);
+    char *path = join(directory, name);
     bool found = access(path, F_OK) == 0;
     free(path);
     return found;
@@ -112,9 +112,9 @@ static int is_foreign(const struct dirent *entry)
 
 static enum status check_unused(const struct directory *d, struct error *err)
 {
-    if (exists(d, "FORMAT") || exists(d, UNFINISHED))
+    if (exists(d->path, "FORMAT") || exists(d->path, UNFINISHED))
         return ST_OK;
-    if (exists(d, "shard-0"))
+    if (exists(d->path, "shard-0"))
         return error_set(err, ST_CORRUPT, "is corrupt: it has shards, but FORMAT is missing");
     struct dirent **entries;
     int count = scandir(d->path, &entries, is_foreign, alphasort);
@@ -147,13 +147,18 @@ static enum status prepare(struct directory *d, struct error *err)
 {
     if (file_make_directories(d->path, err) || check_unused(d, err) || lock(d, err))
         return err->status;
-    d->fresh = !exists(d, "FORMAT");
+    d->fresh = !exists(d->path, "FORMAT");
     if (d->fresh)
         return put_file(d->path, UNFINISHED, SLICE(""), err);
     /* A crash can leave it beside FORMAT, and would let a later loss of FORMAT pass for a new
      * store. */
     remove_marker(d);
     return read_format(d, err);
+}
+
+bool directory_holds_store(const char *path)
+{
+    return exists(path, "FORMAT");
 }
 
 enum status directory_open(struct directory *d, const char *path, uint32_t shard_count,

@@ -23,6 +23,8 @@ enum status directory_open(struct directory *d, const char *path, uint32_t shard
 /* Writes FORMAT, durably. */
 enum status directory_commit(struct directory *d, struct error *err);
 void directory_close(struct directory *d);
+/* Without making or locking anything. */
+bool directory_holds_store(const char *path);
 
 /* The caller frees it. */
 char *directory_shard_path(const struct directory *d, uint32_t shard);
