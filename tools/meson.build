@@ -14,6 +14,7 @@ programs = {
     'plan.c',
     'plan_check.c',
     'plan_file.c',
+    'plan_settings.c',
     'readiness.c',
     'release.c',
     'report.c',
