@@ -1,6 +1,7 @@
 /* `oxbridge export`. */
 #include <sys/stat.h>
 
+#include "base/json.h"
 #include "transfer.h"
 
 static const struct transfer_command command = {
@@ -19,7 +20,7 @@ static enum status write_out(const struct transfer *t, struct dataset *d, json_t
     enum status status = d->ops->write_files(buf_slice(&image), path, &written, err);
     if (status == ST_OK) {
         struct dataset_summary summary = d->ops->summarize(d);
-        json_t *file = report_text(buf_slice(&written));
+        json_t *file = text_show_json(buf_slice(&written));
         json_object_set_new(report, "file", file);
         report_summary(report, &summary);
         if (!t->options.json) {

@@ -1,6 +1,7 @@
 /* `oxbridge import`. The source is read whole before the store is opened. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/progress.h"
 #include "migrate/source.h"
 #include "migrate/subtrees.h"
@@ -81,7 +82,7 @@ static void report_subtrees(const struct transfer *t, const struct dataset *d, j
     if (!t->options.json && count)
         puts("largest subtrees:");
     for (const struct subtree *s = largest; s != largest + count; s++) {
-        json_t *path = report_text(s->path);
+        json_t *path = text_show_json(s->path);
         if (!t->options.json)
             printf("  %10s %15s  %s\n", progress_amount(s->bytes, PROGRESS_BYTES).text,
                    progress_amount(s->keys, PROGRESS_KEYS).text,

@@ -1,5 +1,6 @@
 /* `oxbridge migrate`: gives an order, and follows the status until it has been carried out. */
 #include "admin_client.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/text.h"
@@ -122,8 +123,8 @@ static const char *trouble_in(json_t *status)
     size_t index;
     json_t *blocker;
     json_array_foreach (json_object_get(status, "blockers"), index, blocker)
-        if (strncmp(json_string_value(blocker),
-                    "the legacy cluster:", strlen("the legacy cluster:")) == 0)
+        if (slice_starts_with(slice_of(json_string_value(blocker), json_string_length(blocker)),
+                              SLICE("the legacy cluster:")))
             return json_string_value(blocker);
     return NULL;
 }
@@ -315,7 +316,7 @@ static enum status migrate(struct admin_client *c, const void *options)
     if (m.options->json) {
         m.status = m.status ? m.status : json_object();
         if (status != ST_OK)
-            json_object_set_new(m.status, "error", json_string(c->err.message));
+            json_object_set_new(m.status, "error", text_to_json(slice_of_string(c->err.message)));
         json_dumpf(m.status, stdout, JSON_INDENT(2));
         puts("");
     } else if (status == ST_OK) {

@@ -1,7 +1,6 @@
 #include "migrate_force.h"
 
-#include <jansson.h>
-
+#include "base/json.h"
 #include "base/log.h"
 #include "keyspace/legacy.h"
 #include "migrate/source.h"
@@ -156,7 +155,7 @@ static void print_json(const struct forcing *f, const struct error *outcome)
     const struct fence *done = &f->fence;
     json_t *report =
         outcome->status
-            ? json_pack("{ss}", "error", outcome->message)
+            ? json_pack("{so}", "error", text_to_json(slice_of_string(outcome->message)))
             : json_pack("{ss sI sI sI sb sI sI}", "protocol", f->protocol->protocol, "revision",
                         (json_int_t)done->marker.revision, "cutover_revision",
                         (json_int_t)done->marker.flip, "transactions",

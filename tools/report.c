@@ -1,19 +1,10 @@
 /* The outcome of a command of transfer.h: text or JSON on stdout, and the rest logged. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/text.h"
 #include "transfer.h"
-
-json_t *report_text(struct slice bytes)
-{
-    struct buf text = {0};
-    text_show(&text, bytes);
-    json_t *string = json_string((const char *)text.data);
-    buf_fini(&text);
-    return string;
-}
 
 void report_notes(const struct notes *notes, const char *source, json_t *list)
 {
@@ -22,7 +13,7 @@ void report_notes(const struct notes *notes, const char *source, json_t *list)
         bool named = !source || strncmp(notes->items[i], source, strlen(source)) == 0;
         buf_printf(&text, "%s%s%s", named ? "" : source, named ? "" : ": ", notes->items[i]);
         log_warning("%s", (const char *)text.data);
-        json_array_append_new(list, report_text(buf_slice(&text)));
+        json_array_append_new(list, text_show_json(buf_slice(&text)));
         buf_fini(&text);
     }
 }
@@ -55,7 +46,7 @@ void report_end(const struct transfer *t, json_t *report, const struct error *ou
 {
     if (outcome->status != ST_OK) {
         log_error("%s", outcome->message);
-        json_object_set_new(report, "error", report_text(slice_of_string(outcome->message)));
+        json_object_set_new(report, "error", text_show_json(slice_of_string(outcome->message)));
     }
     if (t->options.json) {
         json_dumpf(report, stdout, JSON_INDENT(2));

@@ -53,7 +53,5 @@ void report_notes(const struct notes *notes, const char *source, json_t *list);
 /* Adds the data set's figures to an object. */
 void report_summary(json_t *report, const struct dataset_summary *summary);
 void report_print_summary(const struct dataset_summary *summary);
-/* Any bytes, made safe to print. */
-json_t *report_text(struct slice bytes);
 /* Logs the failure, if there is one. With --json, adds it and prints the report. Frees it. */
 void report_end(const struct transfer *t, json_t *report, const struct error *outcome);

@@ -1,6 +1,7 @@
 /* A request about one keyspace, which ?keyspace=NAME chooses. It is read here, carried to that
  * keyspace's thread, and answered in JSON. */
 #include "admin/admin.h"
+#include "base/json.h"
 
 enum {
     BODY_BYTES_MAX = 48 * MIB /* a seed, in base64 */
@@ -8,16 +9,14 @@ enum {
 
 void admin_reply(struct http_exchange *e, int status, json_t *answer)
 {
-    char *text = json_dumps(answer, JSON_COMPACT);
-    buf_printf(&e->out, "%s\n", text ? text : "{}");
-    free(text);
-    json_decref(answer);
+    buf_append_json(&e->out, answer);
+    buf_append(&e->out, SLICE("\n"));
     http_reply(e, status, "application/json");
 }
 
 json_t *admin_problem(struct slice why)
 {
-    return json_pack("{so?}", "error", json_stringn((const char *)why.data, why.len));
+    return json_pack("{so}", "error", text_to_json(why));
 }
 
 static void came_back(struct errand *errand)

@@ -2,21 +2,12 @@
  * it is answered even while the store is down. */
 #include "admin/survey.h"
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/json.h"
 #include "keyspace/layout.h"
 
 static void put_number(json_t *object, const char *name, uint64_t value)
 {
     json_object_set_new(object, name, json_integer((json_int_t)value));
-}
-
-static json_t *text_of(const char *bytes)
-{
-    struct buf shown = {0};
-    text_show(&shown, slice_of_string(bytes));
-    json_t *text = json_stringn((const char *)shown.data, shown.len);
-    buf_fini(&shown);
-    return text;
 }
 
 static json_t *describe_histogram(const struct histogram *h)
@@ -48,10 +39,11 @@ static json_t *describe_proxies(const struct host *h)
         /* The roster is as last journalled, and we know better of ourselves. */
         bool sequencer = m->self ? keyspace_stats(h->keyspace).sequencer : m->sequencer;
         size_t clients = m->self ? host_client_count(h) : m->client_count;
-        json_array_append_new(list,
-                              json_pack("{so so sb sb sI}", "address", text_of(m->client_address),
-                                        "peer_address", text_of(m->peer_address), "self", m->self,
-                                        "sequencer", sequencer, "clients", (json_int_t)clients));
+        json_array_append_new(
+            list, json_pack("{so so sb sb sI}", "address",
+                            text_show_json(slice_of_string(m->client_address)), "peer_address",
+                            text_show_json(slice_of_string(m->peer_address)), "self", m->self,
+                            "sequencer", sequencer, "clients", (json_int_t)clients));
     }
     return list;
 }

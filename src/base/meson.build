@@ -4,6 +4,7 @@ sources += files(
   'error.c',
   'file.c',
   'heap.c',
+  'json.c',
   'jute.c',
   'key_notes.c',
   'log.c',

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 static bool is_camel_case_of(const char *camel, const char *name)
@@ -130,9 +131,7 @@ static json_t *value_of(const ProtobufCFieldDescriptor *field, const struct prot
     case PROTOBUF_C_TYPE_BYTES:
         return base64_of(found->bytes);
     case PROTOBUF_C_TYPE_STRING:
-        return text_is_utf8(found->bytes)
-                   ? json_stringn((const char *)found->bytes.data, found->bytes.len)
-                   : base64_of(found->bytes);
+        return text_to_json(found->bytes);
     case PROTOBUF_C_TYPE_BOOL:
         return json_boolean(found->value);
     case PROTOBUF_C_TYPE_INT64:

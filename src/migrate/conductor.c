@@ -2,6 +2,7 @@
  * reverse writer the phase calls for. */
 #include "migrate/conductor.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 
 enum {
@@ -236,13 +237,10 @@ static void take_order(struct migration *m, const struct migration_order *order,
 {
     struct error err;
     json_t *answer = order_carry_out(m, order, &err) != ST_OK
-                         ? json_pack("{ss}", "error", err.message)
+                         ? json_pack("{so}", "error", text_to_json(slice_of_string(err.message)))
                      : order->action == MIGRATION_ADVISE ? status_advise(m)
                                                          : status_describe(m);
-    char *text = json_dumps(answer, JSON_COMPACT);
-    buf_append(result, slice_of_string(text ? text : "{\"error\":\"the answer is not UTF-8\"}"));
-    free(text);
-    json_decref(answer);
+    buf_append_json(result, answer);
 }
 
 void conductor_noted(struct supervisor *supervisor, struct slice note, struct buf *result)

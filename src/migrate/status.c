@@ -1,19 +1,10 @@
 /* What the sequencer says of a migration. */
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "base/memory.h"
-#include "base/text.h"
 #include "keyspace/logins.h"
 #include "migrate/conductor.h"
-
-static json_t *text_of(struct slice bytes)
-{
-    struct buf shown = {0};
-    text_show(&shown, bytes);
-    json_t *text = json_stringn((const char *)shown.data, shown.len);
-    buf_fini(&shown);
-    return text;
-}
 
 bool status_is_reporting(struct migration *m, int64_t relay)
 {
@@ -94,7 +85,7 @@ static json_t *list_of(const struct notes *notes)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < notes->count; i++)
-        json_array_append_new(list, json_string(notes->items[i]));
+        json_array_append_new(list, text_to_json(slice_of_string(notes->items[i])));
     return list;
 }
 
@@ -111,10 +102,10 @@ static void describe_relays(struct migration *m, json_t *status)
         struct migration_report last = h ? h->report : (struct migration_report){0};
         samples += last.samples;
         mismatches += last.mismatches;
-        json_array_append_new(list, json_pack("{so sb sI sI}", "address", text_of(r->address),
-                                              "reporting", status_is_reporting(m, r->id), "version",
-                                              (json_int_t)last.version, "pause_ms",
-                                              (json_int_t)last.pause_ms));
+        json_array_append_new(
+            list, json_pack("{so sb sI sI}", "address", text_show_json(r->address), "reporting",
+                            status_is_reporting(m, r->id), "version", (json_int_t)last.version,
+                            "pause_ms", (json_int_t)last.pause_ms));
     }
     json_object_set_new(status, "proxies", list);
     json_object_set_new(status, "samples",
@@ -131,7 +122,7 @@ static json_t *describe_mirror(const struct migration *m)
 {
     const struct mirror_status *s = &m->legacy->mirror;
     return json_pack("{so sI sI sb sI sI sI sI sI}", "source_version",
-                     text_of(slice_of_string(s->version)), "source_keys",
+                     text_show_json(slice_of_string(s->version)), "source_keys",
                      (json_int_t)s->source_keys, "copied", (json_int_t)s->copied, "caught_up",
                      s->caught_up, "revision", (json_int_t)s->revision, "lag_ms",
                      (json_int_t)mirror_lag_ms(m), "comparisons", (json_int_t)s->passes, "compared",
@@ -157,7 +148,7 @@ static json_t *describe_reverse(const struct migration *m)
     const struct migration_state *s = &c->staged.now;
     struct reverse_status r = c->reversing ? m->legacy->reverse : (struct reverse_status){0};
     return json_pack("{sb so sI sI sI sb sb sb}", "rollback_open", !s->closed.len, "closed_because",
-                     text_of(s->closed), "behind", (json_int_t)reverse_backlog(m), "lag_ms",
+                     text_show_json(s->closed), "behind", (json_int_t)reverse_backlog(m), "lag_ms",
                      (json_int_t)reverse_lag_ms(m), "revision", (json_int_t)r.revision,
                      "renumbered", s->renumbered, "sync", s->sync_reverse, "watching", r.watching);
 }
@@ -166,7 +157,7 @@ static json_t *texts_of(struct migration_ustring_vector texts)
 {
     json_t *list = json_array();
     for (int32_t i = 0; i < texts.count; i++)
-        json_array_append_new(list, text_of(texts.items[i]));
+        json_array_append_new(list, text_show_json(texts.items[i]));
     return list;
 }
 
@@ -190,9 +181,9 @@ json_t *status_describe(struct migration *m)
         "{ss ss sI sI sI sb sI so sI so so}", "protocol", m->front_end->ops->protocol, "phase",
         migration_phase_name(s->phase), "epoch", (json_int_t)keyspace_epoch(m->ks), "version",
         (json_int_t)s->version, "attempt", (json_int_t)s->attempt, "switching",
-        c->step != STEP_NONE, "switches", (json_int_t)s->switches, "failure", text_of(s->failure),
-        "seeds", (json_int_t)s->seeds, "blockers", list_of(&f.blockers), "warnings",
-        list_of(&f.warnings));
+        c->step != STEP_NONE, "switches", (json_int_t)s->switches, "failure",
+        text_show_json(s->failure), "seeds", (json_int_t)s->seeds, "blockers", list_of(&f.blockers),
+        "warnings", list_of(&f.warnings));
     findings_fini(&f);
     json_object_set_new(status, "step", json_string(steps[c->step]));
     json_object_set_new(status, "switched_version", json_integer(s->switched_version));
@@ -250,7 +241,7 @@ static json_t *describe_row(const struct advice_row *row)
                           : n[ADVICE_OLD_REVISION] || n[ADVICE_PARENT_CHECK] || n[ADVICE_SEQUENTIAL]
                               ? "share"
                               : "hand over";
-    json_t *item = json_pack("{so ss}", "prefix", text_of(row->prefix), "advice", verdict);
+    json_t *item = json_pack("{so ss}", "prefix", text_show_json(row->prefix), "advice", verdict);
     for (size_t use = 0; use < ADVICE_USES; use++)
         json_object_set_new(item, names[use], json_integer((json_int_t)n[use]));
     return item;

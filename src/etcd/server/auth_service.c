@@ -35,6 +35,9 @@ static void password_checked(struct etcd_call *call, struct slice hash)
     if (hash.len != user->password.len ||
         CRYPTO_memcmp(hash.data, user->password.data, hash.len) != 0) {
         etcd_fail(call, ETCD_AUTH_FAILED);
+    } else if (call->server->jwt && !text_is_utf8(user->name)) {
+        rpc_finish(call->rpc, GRPC_INVALID_ARGUMENT,
+                   "oxbridge: a JWT cannot name a user whose name is not UTF-8");
     } else if (etcd_issue_token(call->server, user, &token)) {
         Etcdserverpb__AuthenticateResponse response = ETCDSERVERPB__AUTHENTICATE_RESPONSE__INIT;
         response.token = (char *)token.data;

@@ -1,7 +1,7 @@
 /* The JSON gateway: the same methods as gRPC, through another codec. */
+#include "base/json.h"
 #include "base/protobuf_json.h"
 #include "base/text.h"
-#include "etcd/server/json.h"
 #include "etcd/server/server.h"
 
 static const struct http_header content_type = {SLICE_INIT("content-type"),
@@ -33,14 +33,13 @@ int etcd_http_status_of(enum grpc_code code)
 /* With the fields of every etcd since 3.4, since clients know only some. */
 static void write_error(struct buf *out, enum grpc_code code, const char *why, bool in_stream)
 {
-    json_t *message =
-        json_string(text_is_utf8(slice_of_string(why)) ? why : "the request is not valid JSON");
+    json_t *message = text_to_json(slice_of_string(why));
     if (in_stream)
-        etcd_write_json(out,
+        buf_append_json(out,
                         json_pack("{s{si so si si}}", "error", "code", code, "message", message,
                                   "grpc_code", code, "http_code", etcd_http_status_of(code)));
     else
-        etcd_write_json(
+        buf_append_json(
             out, json_pack("{si sO so}", "code", code, "message", message, "error", message));
     if (in_stream)
         buf_append(out, SLICE("\n"));
@@ -101,7 +100,7 @@ static void send_response(struct rpc_call *call, struct slice message)
     struct http_exchange *e = call->exchange;
     json_t *value = protobuf_to_json(method_of(call)->response, message);
     bool streams = call->method->server_streams;
-    etcd_write_json(&e->out, streams ? json_pack("{so}", "result", value) : value);
+    buf_append_json(&e->out, streams ? json_pack("{so}", "result", value) : value);
     if (streams)
         buf_append(&e->out, SLICE("\n"));
     if (e->began)

@@ -1,15 +1,14 @@
 #include "etcd/server/jwt.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/rsa.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "etcd/server/json.h"
 
 enum {
     KEY_FILE_BYTES_MAX = 1 * MIB
@@ -170,7 +169,7 @@ static bool signed_by_us(const struct jwt *j, struct slice text, struct buf *sig
 static void write_part(struct buf *out, json_t *object)
 {
     struct buf text = {0};
-    etcd_write_json(&text, object);
+    buf_append_json(&text, object);
     text_to_base64(out, buf_slice(&text), true);
     buf_fini(&text);
 }

@@ -29,7 +29,7 @@ struct jwt *jwt_new(const struct jwt_options *options, struct error *err);
 /* Takes NULL. */
 void jwt_free(struct jwt *j);
 
-/* False without a private key. */
+/* The user's name is UTF-8. False without a private key. */
 bool jwt_sign(const struct jwt *j, const struct jwt_claims *claims, struct buf *out);
 /* Does not look at the time. */
 bool jwt_verify(const struct jwt *j, struct slice token, struct arena *memory,

@@ -1,6 +1,7 @@
 /* The commands of ZooKeeper's AdminServer that change nothing, as GET /commands/NAME. */
 #include <ctype.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "zk/server/report.h"
 
@@ -197,9 +198,9 @@ static json_t *answer(const struct zk_server *s, struct slice name)
             return object;
         }
     }
-    name = text_is_utf8(name) ? name : SLICE("?");
-    return json_pack("{ss% so}", "command", name.data, name.len, "error",
-                     json_sprintf("Unknown command: %.*s", SLICE_ARG(name)));
+    json_t *unknown = text_to_json(name);
+    return json_pack("{so so}", "command", unknown, "error",
+                     json_sprintf("Unknown command: %s", json_string_value(unknown)));
 }
 
 void zk_admin_requested(void *server, struct http_exchange *e)

@@ -93,6 +93,23 @@ KEYS = {
 }
 
 
+def test_no_jwt_is_issued_for_a_name_that_it_cannot_hold(serve, tmp_path):
+    (tmp_path / "secret").write_text("secret")
+    spec = f"jwt,sign-method=HS256,priv-key={tmp_path}/secret"
+    with Client(serve("etcd", auth_token=spec, bcrypt_cost=4).ports["etcd"]) as etcd:
+
+        def send(method):  # as bytes, since Python's protobuf refuses such a name
+            call = etcd.channel.unary_unary(f"/etcdserverpb.Auth/{method}")
+            return call(b"\x0a\x01\xff\x12\x06secret", timeout=60)
+
+        send("UserAdd")
+        enable_auth(etcd)
+        assert failure(send, "Authenticate") == (
+            3,
+            "oxbridge: a JWT cannot name a user whose name is not UTF-8",
+        )
+
+
 @pytest.mark.parametrize("method", KEYS)
 def test_etcd_and_oxbridge_accept_each_others_jwts(serve, tmp_path, method):
     run("openssl", "genpkey", "-algorithm", *KEYS[method], "-out", tmp_path / "key.pem")

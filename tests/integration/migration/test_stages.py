@@ -82,6 +82,8 @@ def test_zookeeper_requests_outside_the_scope_are_refused(serve, tmp_path):
             for path in ("/apps", "/apps/kafka", "/apps/kafka/old", "/apps/kafka2", "/solr"):
                 zk.must(jute.create(path, b"legacy"))
             assert "--include" in refusal(proxy, "start", "--include=apps")
+            cut_in_a_letter = f"--exclude=/{'é' * 60}"
+            assert "is within" in refusal(proxy, "start", "--include=/a", cut_in_a_letter)
             migrate(proxy, "start", *scope)
             assert "abort" in refusal(proxy, "start", "--include=/solr")
             zk.get("/solr")

@@ -1,5 +1,6 @@
 #include <criterion/criterion.h>
 
+#include "base/json.h"
 #include "base/text.h"
 
 Test(text, utf8_excludes_overlong_forms_and_surrogates)
@@ -8,6 +9,21 @@ Test(text, utf8_excludes_overlong_forms_and_surrogates)
     cr_assert_not(text_is_utf8(SLICE("\xc0\xaf")));
     cr_assert_not(text_is_utf8(SLICE("\xed\xa0\x80")));
     cr_assert_not(text_is_utf8(SLICE("\xe2\x82")));
+}
+
+static void assert_json(json_t *value, struct slice expected)
+{
+    struct buf out = {0};
+    buf_append_json(&out, json_pack("[o]", value));
+    cr_assert(slice_equal(buf_slice(&out), expected), "%.*s", SLICE_ARG(buf_slice(&out)));
+    buf_fini(&out);
+}
+
+Test(text, any_bytes_make_a_json_string)
+{
+    assert_json(text_to_json(SLICE("")), SLICE("[\"\"]"));
+    assert_json(text_to_json(SLICE("\xc3\xa9 \xc3")), SLICE("[\"\xc3\xa9 \xef\xbf\xbd\"]"));
+    assert_json(text_show_json(SLICE("\xc3\xa9 \xc3")), SLICE("[\"\xc3\xa9 \\\\xc3\"]"));
 }
 
 Test(text, numbers_stop_at_64_bits)
