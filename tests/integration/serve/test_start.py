@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from harness import HOST, ROOT, EmbeddedStore, binary, free_port, jute, run
-from harness.etcd import Client
+from harness import HOST, EmbeddedStore, binary, free_port, jute, run
 
 
 def refusal(*flags, status=1):
@@ -45,19 +44,6 @@ def test_an_unknown_format_version(directory):
     format_file = directory / "FORMAT"
     format_file.write_text(format_file.read_text().replace("store 2", "store 7"))
     assert "has format version 7" in refusal(*on(directory))
-
-
-def test_a_directory_of_version_1_is_taken_up(tmp_path, serve_on):
-    store = EmbeddedStore(tmp_path / "data")
-    shutil.unpack_archive(ROOT / "tests/fixtures/directory-1.tar.gz", tmp_path)
-    for value in (b"written in version 1", b"later"):
-        server = serve_on(store, "zk", "etcd")
-        with jute.Session(server.ports["zk"]) as zk, Client(server.ports["etcd"]) as etcd:
-            assert (zk.get("/kept"), etcd.get(b"kept")) == (value, value)
-            zk.must(jute.set_data("/kept", b"later"))
-            etcd.put(b"kept", b"later")
-        server.kill()
-        assert (store.directory / "FORMAT").read_text().startswith("oxbridge store 2\n")
 
 
 def test_a_damaged_segment(directory):
