@@ -6,10 +6,10 @@ import signal
 import pytest
 
 from cutover.commands import oxbridge
-from cutover.test_runbooks import Runbook
 from harness import EmbeddedStore, Process, binary, jute, port_open, run, wait_until
 from harness.etcd import Client
 from harness.zookeeper import sdk
+from manual.runbook import Runbook
 from migration.sources import Source, migrate
 
 PROTOCOLS = ("zk", "etcd")
@@ -114,7 +114,7 @@ def test_the_runbook_releases_one_keyspace_and_leaves_the_other(serve_on, tmp_pa
     proxy.kill()
     assert "name one with --keyspace" in release(store, status=1)["error"]
     names = {"STORE": store.address, "PROTOCOL": "zookeeper", "KEYSPACE": "zk"}
-    with Runbook("Leaving", None, "operations", BACKUP=tmp_path / "backup", **names) as book:
+    with Runbook("Leaving", tmp_path, "operations", BACKUP=tmp_path / "backup", **names) as book:
         before = store.records()
         assert book.run().startswith("would release keyspace zk")
         book.run()

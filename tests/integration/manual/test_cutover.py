@@ -1,48 +1,17 @@
 """Follows docs/cutover.md: runs its commands as they stand, and does what its prose says."""
 
 import contextlib
-import os
-import re
 import shutil
-import textwrap
 
 import pytest
 from kazoo.client import KazooClient
 
-from harness import ROOT, STORES, Process, binary, free_port, jute, port_open, run, wait_until
-from harness.etcd import Client, Etcd, pb, restore, tool
+from cutover import zookeeper_data as data
+from cutover.commands import at
+from harness import STORES, free_port, jute, wait_until
+from harness.etcd import Client, Etcd, pb, restore
 
-from . import zookeeper_data as data
-from .commands import at
-
-
-class Runbook:
-    """One section. Leaving it checks that no command was left out."""
-
-    def __init__(self, title, log, page="cutover", **variables):
-        text = (ROOT / f"docs/{page}.md").read_text()
-        text = text.split(f"\n## {title}\n")[1].split("\n## ")[0]
-        self.steps = [textwrap.dedent(step) for step in re.findall(r"```sh\n(.*?)```", text, re.S)]
-        self.log = log
-        path = f"{binary('oxbridge').parent}:{tool('etcdctl').parent}:{os.environ['PATH']}"
-        self.environment = [f"{name}={value}" for name, value in variables.items()]
-        self.environment += [f"PATH={path}", "no_proxy=*"]
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, failure, *_):
-        assert failure or self.steps == []
-
-    def run(self):
-        return run("env", *self.environment, "bash", "-ec", self.steps.pop(0)).stdout
-
-    def serve(self, *ports):
-        command = f"exec {self.steps.pop(0).strip()} --admin-listen {at(free_port())}"
-        server = Process(["env", *self.environment, "bash", "-c", command], self.log)
-        server.wait_until(lambda: server.output().count("sequencer") >= len(ports), "oxbridge")
-        assert all(map(port_open, ports))
-        return server
+from .runbook import Runbook
 
 
 @contextlib.contextmanager
@@ -68,14 +37,16 @@ def assert_rode_out(client, outages):
 
 @pytest.mark.stores("embedded", "oxia")
 def test_zookeeper_there_and_back(store, tmp_path):
-    old, new, log = tmp_path / "old", tmp_path / "new", tmp_path / "oxbridge.log"
+    old, new = tmp_path / "old", tmp_path / "new"
     with contextlib.ExitStack() as stack:
         real = stack.enter_context(data.real(old))
         client = stack.enter_context(kazoo(real.port))
         lock, session = client.Lock("/lock"), client.client_id
         assert lock.acquire(timeout=30)
         names = {"STORE": store.address, "ADDRESS": at(real.port)}
-        with Runbook("From ZooKeeper", log, DATA_DIR=old, ZOO_CFG=old / "zoo.cfg", **names) as book:
+        with Runbook(
+            "From ZooKeeper", tmp_path, DATA_DIR=old, ZOO_CFG=old / "zoo.cfg", **names
+        ) as book:
             assert "memory" in book.run()
             real.stop()
             book.run()
@@ -84,7 +55,7 @@ def test_zookeeper_there_and_back(store, tmp_path):
         assert_rode_out(client, 1)
         client.create("/since", b"kept")
 
-        with Runbook("Back to ZooKeeper", log, NEW_DATA_DIR=new, **names) as book:
+        with Runbook("Back to ZooKeeper", tmp_path, NEW_DATA_DIR=new, **names) as book:
             assert server.stop() == 0
             book.run()
             stack.enter_context(
@@ -99,14 +70,14 @@ def test_zookeeper_there_and_back(store, tmp_path):
 
 @pytest.mark.stores("embedded", "oxia")
 def test_etcd_there_and_back(store, tmp_path):
-    old, backup, log = tmp_path / "old", tmp_path / "backup.db", tmp_path / "oxbridge.log"
+    old, backup = tmp_path / "old", tmp_path / "backup.db"
     with contextlib.ExitStack() as stack:
         real = stack.enter_context(Etcd(old))
         with Client(real.port) as client:
             lease = client.call("Lease.LeaseGrant", TTL=600).ID
             first = client.put(b"held", lease=lease)
         names = {"STORE": store.address, "ADDRESS": at(real.port)}
-        with Runbook("From etcd", log, DATA_DIR=old, **names) as book:
+        with Runbook("From etcd", tmp_path, DATA_DIR=old, **names) as book:
             real.stop()
             book.run()
             server = stack.enter_context(book.serve(real.port))
@@ -114,7 +85,7 @@ def test_etcd_there_and_back(store, tmp_path):
         with Client(real.port) as client:
             client.put(b"since", lease=lease)
 
-        with Runbook("Back to etcd", log, BACKUP=backup, **names) as book:
+        with Runbook("Back to etcd", tmp_path, BACKUP=backup, **names) as book:
             assert server.stop() == 0
             book.run()
             restore(backup, tmp_path / "new")
@@ -127,7 +98,7 @@ def test_etcd_there_and_back(store, tmp_path):
 
 @pytest.mark.stores("embedded", "oxia")
 def test_restoring_a_lost_namespace(request, serve, tmp_path):
-    admin, log = free_port(), tmp_path / "restored.log"
+    admin = free_port()
     server = serve("zk", "etcd", zk_admin_server_listen=at(admin), **data.SERVE_FLAGS)
     ports = server.ports
     names = {"ZK_BACKUP": tmp_path / "zk.snapshot", "ETCD_BACKUP": tmp_path / "etcd.db"}
@@ -138,7 +109,7 @@ def test_restoring_a_lost_namespace(request, serve, tmp_path):
         with Client(ports["etcd"]) as etcd:
             etcd.put(b"key", b"saved")
             with Runbook(
-                "Taking backups", log, ADMIN_SERVER=at(admin), LOGIN="a:b", **names
+                "Taking backups", tmp_path, ADMIN_SERVER=at(admin), LOGIN="a:b", **names
             ) as book:
                 book.run()
             seen = etcd.put(b"key", b"lost")
@@ -149,7 +120,7 @@ def test_restoring_a_lost_namespace(request, serve, tmp_path):
         server.kill()
         empty = STORES[request.node.callspec.params["store"]](tmp_path / "empty")
         stack.callback(empty.close)
-        with Runbook("Restoring a lost namespace", log, STORE=empty.address, **names) as book:
+        with Runbook("Restoring a lost namespace", tmp_path, STORE=empty.address, **names) as book:
             book.run()
             stack.enter_context(book.serve(ports["zk"], ports["etcd"]))
 
