@@ -7,7 +7,9 @@
 #include "keyspace/core.h"
 
 enum {
-    RETRY_AFTER_FAILURE_MS = 2000
+    RETRY_AFTER_FAILURE_MS = 2000,
+    /* A store deletes a range key by key, while appends to that shard wait. */
+    ENTRIES_PER_TRIM = 1024
 };
 
 enum save_state {
@@ -20,11 +22,13 @@ struct checkpoint_save {
     struct store_write write;
     struct store_put put;
     struct store_range ranges[3];
+    struct store_read read;
+    struct store_get get;
     struct keyspace *ks; /* NULL once abandoned */
     struct model *model;
     enum save_state state;
     uint8_t format;
-    bool writing;
+    bool in_flight;
     bool imaging;
     struct timer slice;
     struct arena key_memory;
@@ -32,6 +36,7 @@ struct checkpoint_save {
     struct spool items; /* of the chunks that come before the model's */
     struct keyspace_manifest manifest;
     uint64_t journal_bytes; /* that it covers */
+    int64_t oldest_entry;
     int64_t trim_below;
     uint32_t shards_trimmed;
 };
@@ -39,6 +44,7 @@ struct checkpoint_save {
 static void save_free(struct checkpoint_save *s)
 {
     arena_fini(&s->write.request.memory);
+    arena_fini(&s->read.request.memory);
     arena_fini(&s->key_memory);
     buf_fini(&s->value);
     spool_fini(&s->items);
@@ -61,7 +67,7 @@ void checkpoint_abandon_save(struct keyspace *ks)
     ks->save = NULL;
     s->ks = NULL;
     timer_stop(&s->slice);
-    if (!s->writing)
+    if (!s->in_flight)
         save_free(s);
 }
 
@@ -70,7 +76,7 @@ static void submit(struct checkpoint_save *s, uint32_t shard, size_t put_count, 
     s->write.request.shard = shard;
     s->write.put_count = put_count;
     s->write.range_count = range_count;
-    s->writing = true;
+    s->in_flight = true;
     store_write(s->ks->store, &s->write);
 }
 
@@ -145,45 +151,89 @@ static void manifest_acknowledged(struct checkpoint_save *s)
 }
 
 /* The entry at `trim_below` stays, so the newest is never trimmed. The journal's shard goes first,
- * so that no manifest outlives its chunks. */
-static void trim_next_shard(struct checkpoint_save *s)
+ * so that no manifest outlives its chunks or entries. */
+static void trim_some(struct checkpoint_save *s)
 {
     const struct layout *layout = &s->ks->layout;
     struct arena *memory = &s->key_memory;
-    s->ranges[0] = (struct store_range){
-        layout_chunk_key(layout, memory, &(struct keyspace_position){0}, 0),
-        layout_chunk_key(layout, memory, &(struct keyspace_position){.sequence = s->trim_below},
-                         0)};
-    s->ranges[1] = (struct store_range){layout_manifest_key(layout, memory, 0),
-                                        layout_manifest_key(layout, memory, s->trim_below)};
-    s->ranges[2] = (struct store_range){layout_entry_key(layout, memory, 0),
-                                        layout_entry_key(layout, memory, s->trim_below)};
-    uint32_t shard = (journal_shard(s->ks) + s->shards_trimmed) % s->ks->store->shard_count;
-    submit(s, shard, 0, s->shards_trimmed++ == 0 ? ARRAY_LEN(s->ranges) : 1);
+    bool entries_remain = s->oldest_entry < s->trim_below;
+    uint32_t shard = journal_shard(s->ks);
+    size_t count = 0;
+    if (!s->shards_trimmed)
+        s->ranges[count++] =
+            (struct store_range){layout_manifest_key(layout, memory, 0),
+                                 layout_manifest_key(layout, memory, s->trim_below)};
+    if (!s->shards_trimmed || !entries_remain) {
+        struct keyspace_position kept = {.sequence = s->trim_below};
+        s->ranges[count++] = (struct store_range){
+            layout_chunk_key(layout, memory, &(struct keyspace_position){0}, 0),
+            layout_chunk_key(layout, memory, &kept, 0)};
+        shard = (shard + s->shards_trimmed++) % s->ks->store->shard_count;
+    }
+    if (entries_remain) {
+        int64_t end = MIN(s->oldest_entry + ENTRIES_PER_TRIM, s->trim_below);
+        s->ranges[count++] = (struct store_range){layout_entry_key(layout, memory, s->oldest_entry),
+                                                  layout_entry_key(layout, memory, end)};
+        s->oldest_entry = end;
+    }
+    submit(s, shard, 0, count);
+}
+
+/* If not, it has been ended. */
+static bool goes_on_after(struct checkpoint_save *s, const struct store_request *request)
+{
+    struct keyspace *ks = s->ks;
+    struct error why = request->error;
+    s->in_flight = false;
+    if (!ks) {
+        save_free(s);
+        return false;
+    }
+    if (why.status == ST_OK)
+        return true;
+    if (keyspace_is_offline(ks)) {
+        import_fail(ks, why.message);
+        return false;
+    }
+    log_warning("keyspace %s: checkpoint %" PRId64 " is put off: %s", ks->config.name,
+                s->manifest.position.sequence, why.message);
+    ks->checkpoint_due_ms = keyspace_now_ms(ks) + RETRY_AFTER_FAILURE_MS;
+    checkpoint_abandon_save(ks);
+    keyspace_survives(ks, &why);
+    return false;
+}
+
+/* What a stale answer hides is left to the next checkpoint. */
+static void oldest_entry_found(struct store_read *read)
+{
+    struct checkpoint_save *s = CONTAINER_OF(read, struct checkpoint_save, read);
+    if (!goes_on_after(s, &read->request))
+        return;
+    int64_t found =
+        s->get.status == ST_OK ? layout_entry_sequence(&s->ks->layout, s->get.record.key) : 0;
+    s->oldest_entry = found ? found : s->trim_below;
+    trim_some(s);
+}
+
+static void find_oldest_entry(struct checkpoint_save *s)
+{
+    s->get = (struct store_get){.key = layout_entry_key(&s->ks->layout, &s->key_memory, 0),
+                                .comparison = STORE_CEILING,
+                                .without_value = true};
+    s->read = (struct store_read){.request.shard = journal_shard(s->ks),
+                                  .gets = &s->get,
+                                  .get_count = 1,
+                                  .done = oldest_entry_found};
+    s->in_flight = true;
+    store_read(s->ks->store, &s->read);
 }
 
 static void written(struct store_write *write)
 {
     struct checkpoint_save *s = CONTAINER_OF(write, struct checkpoint_save, write);
     struct keyspace *ks = s->ks;
-    s->writing = false;
-    if (!ks) {
-        save_free(s);
+    if (!goes_on_after(s, &write->request))
         return;
-    }
-    struct error why = write->request.error;
-    if (why.status != ST_OK && keyspace_is_offline(ks)) {
-        import_fail(ks, why.message);
-        return;
-    }
-    if (why.status != ST_OK) {
-        log_warning("keyspace %s: checkpoint %" PRId64 " is put off: %s", ks->config.name,
-                    s->manifest.position.sequence, why.message);
-        ks->checkpoint_due_ms = keyspace_now_ms(ks) + RETRY_AFTER_FAILURE_MS;
-        checkpoint_abandon_save(ks);
-        keyspace_survives(ks, &why);
-        return;
-    }
     arena_reset(&s->key_memory);
     s->value.len = 0;
     ks->offline.bytes_written = (uint64_t)s->manifest.bytes;
@@ -195,8 +245,11 @@ static void written(struct store_write *write)
         import_commit(ks, &s->manifest);
     else if (s->state == SAVE_CHUNKS)
         put_manifest(s);
-    else if (s->trim_below && s->shards_trimmed < ks->store->shard_count)
-        trim_next_shard(s);
+    else if (s->trim_below && !s->shards_trimmed)
+        find_oldest_entry(s);
+    else if (s->trim_below &&
+             (s->oldest_entry < s->trim_below || s->shards_trimmed < ks->store->shard_count))
+        trim_some(s);
     else
         checkpoint_abandon_save(ks);
 }

@@ -100,6 +100,7 @@ static void apply_write(struct sim_store *s, struct store_write *write)
     if (faulty(s) && now_ms(s) >= s->deposed[shard].until_ms)
         depose_leader(s, shard);
     shard_write(&s->shards[shard], write, (int64_t)now_ms(s));
+    s->most_keys_changed = MAX(s->most_keys_changed, s->shards[shard].changes.count);
     commit(s, shard);
 }
 

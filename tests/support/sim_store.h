@@ -28,6 +28,7 @@ struct sim_store {
     struct list late_writes;
     struct list subscribers;
     struct timer tick;
+    size_t most_keys_changed; /* by one write */
 };
 
 void sim_store_init(struct sim_store *s, struct scheduler *scheduler, uint64_t seed);

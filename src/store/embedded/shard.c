@@ -11,6 +11,8 @@ enum {
     WRITE_BUFFER_BYTES = 8 * MIB,
     CACHE_BYTES = 2 * MIB,
     APPENDS_HELD_MAX = 256,
+    /* Deleting this much is worth a compaction of its own. */
+    COMPACTION_WORTH_BYTES = 1 * MIB,
     OPEN_FILES_MAX = 200,
     SORTABLE_SLASH = 0xff,
     DEPTH_BYTES = 2,
@@ -72,8 +74,8 @@ void shard_fini(struct shard *s)
     leveldb_filterpolicy_destroy(s->filter);
     leveldb_cache_destroy(s->cache);
     struct shard_compactor *c = &s->compactor;
-    struct buf *buffers[] = {&s->key, &s->value,        &s->events,    &c->start,
-                             &c->end, &c->wanted_start, &c->wanted_end};
+    struct buf *buffers[] = {&s->key,          &s->value,      &s->events,    &c->start,  &c->end,
+                             &c->wanted_start, &c->wanted_end, &c->run_start, &c->run_end};
     for (size_t i = 0; i < ARRAY_LEN(buffers); i++)
         buf_fini(buffers[i]);
     map_fini(&s->changes);
@@ -163,9 +165,18 @@ static void start_compactor(struct shard *s)
     c->started = uv_thread_create(&c->thread, compact, s) == 0;
 }
 
-void shard_compact_later(struct shard *s, struct slice start, struct slice end)
+void shard_range_deleted(struct shard *s, struct slice start, struct slice end, size_t bytes)
 {
     struct shard_compactor *c = &s->compactor;
+    if (!slice_equal(start, buf_slice(&c->run_end))) {
+        buf_set(&c->run_start, start);
+        c->run_bytes = 0;
+    }
+    buf_set(&c->run_end, end);
+    c->run_bytes += bytes;
+    if (c->run_bytes < COMPACTION_WORTH_BYTES)
+        return;
+    start = buf_slice(&c->run_start);
     if (!c->wanted_end.len || slice_compare(start, buf_slice(&c->wanted_start)) < 0)
         buf_set(&c->wanted_start, start);
     if (slice_compare(end, buf_slice(&c->wanted_end)) > 0)

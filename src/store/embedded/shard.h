@@ -33,6 +33,8 @@ struct shard_compactor {
     atomic_bool finished;
     struct buf start, end;               /* being compacted */
     struct buf wanted_start, wanted_end; /* empty: nothing waits */
+    struct buf run_start, run_end;       /* of the latest deleted ranges that adjoin */
+    size_t run_bytes;
 };
 
 struct shard {
@@ -92,7 +94,8 @@ bool shard_failed(struct shard *s, char *message);
 void shard_fail_corrupt(struct shard *s, const char *what);
 /* Closes the shard if it has failed; false then. */
 bool shard_check(struct shard *s);
-void shard_compact_later(struct shard *s, struct slice start, struct slice end);
+/* Has it compacted later, if `bytes` of values and those of the ranges just below are worth it. */
+void shard_range_deleted(struct shard *s, struct slice start, struct slice end, size_t bytes);
 
 /* These replace the contents of `out`, and return them. */
 struct slice shard_record_key(const struct shard *s, struct buf *out, struct slice key);

@@ -5,8 +5,6 @@
 
 enum {
     NO_SESSION = -1,
-    /* Deleting this much is worth a compaction of its own. */
-    COMPACTION_WORTH_BYTES = 1 * MIB,
     SCRATCH_BYTES_KEPT = 2 * MIB,
 };
 
@@ -333,8 +331,7 @@ static void apply_range(struct shard *s, const struct store_range *range)
             slice_compare(change->stored_key, end) < 0)
             remove_record(s, change);
     notify(s, STORE_RANGE_DELETED, range->start, 0, range->end);
-    if (bytes >= COMPACTION_WORTH_BYTES)
-        shard_compact_later(s, start, end);
+    shard_range_deleted(s, start, end, bytes);
 }
 
 void shard_write(struct shard *s, struct store_write *write, int64_t wall_ms)

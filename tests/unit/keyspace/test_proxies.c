@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "support/sim_cluster.h"
 #include "support/sim_seeds.h"
 
@@ -263,5 +264,37 @@ Test(proxies, records_wait_for_busy_writers_but_not_past_the_limit)
     cr_assert(most_ms > LIMIT_MS / 3 && most_ms < LIMIT_MS, "it reached %d ms", (int)most_ms);
     sim_settle(&cluster);
     cr_assert_eq(check_writes(sim_kv(p)), write_count);
+    end();
+}
+
+/* The number that ends the first of the keyspace's own keys in that folder. */
+static long oldest_in(const char *folder)
+{
+    struct store_record record;
+    struct slice prefix = arena_printf(&memory, "__oxbridge/%s/%s/", cluster.config.name, folder);
+    cr_assert(sim_store_find(&cluster.store, prefix, &memory, &record));
+    struct slice digits = slice_skip(record.key, record.key.len - 20);
+    uint64_t number;
+    cr_assert(text_to_u64(digits, &number));
+    return (long)number;
+}
+
+/* Appends wait behind each delete. */
+Test(proxies, a_long_journal_is_trimmed_wholly_but_a_little_at_a_time)
+{
+    writes = xcalloc(WRITES_MAX, sizeof *writes);
+    sim_cluster_init(&cluster, 1);
+    cluster.config.checkpoint_bytes = 800 * KIB;
+    sim_start_all(&cluster);
+    struct sim_proxy *p = sim_sequencer(&cluster);
+    while (keyspace_stats(p->keyspace).checkpoints < 2) {
+        cr_assert(write_count < WRITES_MAX);
+        for (const struct write *w = propose(p, hot_key(0), &SLICE("value")); !w->finished;)
+            sim_clock_advance(&cluster.clock, 1);
+    }
+    sim_settle(&cluster);
+    cr_assert(oldest_in("manifest") > 2048, "only %ld entries", oldest_in("manifest"));
+    cr_assert_eq(oldest_in("journal"), oldest_in("manifest"));
+    cr_assert_eq(cluster.store.most_keys_changed, 1024);
     end();
 }
