@@ -11,7 +11,7 @@ RATES = (
     *("inserts", "overwrites", "50% reads", "95% reads", "reads"),
     *("50% reads, Zipfian", "95% reads, Zipfian", "reads, Zipfian"),
     *("transactions", "4 KiB overwrites", "4 KiB reads", "listings", "churn"),
-    *("overwrites, own client", "reads, own client"),
+    *("overwrites, own client", "reads, own client", "overwrites, corked", "reads, corked"),
     *("inserts, 10x", "overwrites, 10x", "reads, 10x"),
 )
 OTHERS = (

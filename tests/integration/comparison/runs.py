@@ -193,6 +193,9 @@ def clients(session, number):
         for name, seconds in (("reads", trial.scale.read_s), ("overwrites", trial.write_s)):
             arguments = (f"{HOST}:{trial.server.port}", name, trial.keys, seconds)
             trial.note(f"{name}, own client", **trial.server.measure(program, *arguments))
+            if trial.server.protocol == "zk":
+                result = trial.server.measure(program, *arguments, "corked")
+                trial.note(f"{name}, corked", **result)
 
 
 PARTS = {

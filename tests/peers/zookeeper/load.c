@@ -1,8 +1,11 @@
-/* load ADDRESS reads|overwrites KEYS SECONDS
+/* load ADDRESS reads|overwrites KEYS SECONDS [corked]
  *
  * A load from ZooKeeper's own C client, over the keys that `oxbridge-bench --workload=insert` has
  * written. Each completion sends the next request. It is the single-threaded build, since the other
- * spends most of two cores on waking its threads. */
+ * spends most of two cores on waking its threads. The client sends each request in packets of its
+ * own, unless `corked` has the kernel gather those of one turn. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -21,6 +24,7 @@ enum {
 };
 
 static bool reads;
+static bool corked;
 static long keys;
 static char value[VALUE_BYTES];
 static long operations;
@@ -75,6 +79,11 @@ static double now_s(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+static void set_cork(int fd, int on)
+{
+    require(!corked || setsockopt(fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on) == 0, "cannot cork");
+}
+
 static void exchange(zhandle_t **sessions)
 {
     struct pollfd sockets[CONNECTIONS];
@@ -89,16 +98,19 @@ static void exchange(zhandle_t **sessions)
     for (int i = 0; i < CONNECTIONS; i++) {
         int events = (sockets[i].revents & POLLIN ? ZOOKEEPER_READ : 0) |
                      (sockets[i].revents & POLLOUT ? ZOOKEEPER_WRITE : 0);
+        set_cork(sockets[i].fd, 1);
         /* Each call takes one reply. */
         for (int n = 0; events && n < IN_FLIGHT && zookeeper_process(sessions[i], events) == ZOK;
              n++)
             events &= ZOOKEEPER_READ;
+        set_cork(sockets[i].fd, 0);
     }
 }
 
 int main(int argc, char **argv)
 {
-    require(argc == 5, "usage: load ADDRESS reads|overwrites KEYS SECONDS");
+    require(argc == 5 || argc == 6, "usage: load ADDRESS reads|overwrites KEYS SECONDS [corked]");
+    corked = argc == 6;
     reads = strcmp(argv[2], "reads") == 0;
     keys = strtol(argv[3], NULL, 10);
     require(getrandom(value, sizeof value, 0) == sizeof value, "no random bytes");
