@@ -107,7 +107,7 @@ def ratios(figures, protocol):
     yield "restart: sooner", gain("restart", "value"), "≥", 3
     memory = of("embedded", "memory, 10x", "value") / of("embedded", "memory", "value")
     yield "10x the keys: memory", memory, "≤", 11
-    for name in ("reads", "overwrites"):
+    for name in ("inserts", "reads", "overwrites"):
         share = of("embedded", f"{name}, 10x") / of("embedded", name)
         yield f"10x the keys: {name}", share, "≥", 0.7
 
