@@ -83,7 +83,7 @@ cached() {
         say "installing $name in $CACHED"
         rm -rf "$CACHED"
         mkdir "$CACHED"
-        "$fill" "$CACHED" >&2
+        ("$fill" "$CACHED") >&2 # it may need another peer, and so set CACHED
         touch "$CACHED/.complete"
     ) 9>"$CACHED.lock"
 }
