@@ -7,6 +7,7 @@ any failure the two are equal, no lower than the last acknowledged, and the thir
 import contextlib
 import itertools
 import threading
+import time
 
 import grpc
 
@@ -145,6 +146,14 @@ class ZooKeeperWriter(Writer):
             return left, right, sorted(map(int, names))
 
 
+class PacedZooKeeperWriter(ZooKeeperWriter):
+    """A mirror reads each new znode twice, and so may never catch up with a full pipeline."""
+
+    def transaction(self, number):
+        time.sleep(0.002)
+        return super().transaction(number)
+
+
 class EtcdWriter(Writer):
     """It keeps a leased key through everything."""
 
@@ -186,4 +195,5 @@ class EtcdWriter(Writer):
             return left, right, sorted(int(kv.key.rsplit(b"/")[-1]) for kv in keys)
 
 
-WRITERS = {"zk": ZooKeeperWriter, "etcd": EtcdWriter}
+# For migrations.
+WRITERS = {"zk": PacedZooKeeperWriter, "etcd": EtcdWriter}
